@@ -6,10 +6,7 @@ garbage collector's callback and after a fork.
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import itertools
-import mmap
 import os
 import threading
 import time
@@ -33,6 +30,7 @@ from .layout import (
     Step,
     Timing,
 )
+from .page_file import PageFile
 
 # Plain integers: looking up an enum member would double the cost of recording.
 _COUNT, _SUM, _LOW, _HIGH, _TIMED_BYTES, _CALLS, _BYTES, _BUCKETS = map(int, Series)
@@ -88,18 +86,13 @@ class Histogram:
 
 
 class PageWriter:
-    """One process's page.
-
-    The file appears under its name only once it is whole. The process holds a POSIX lock on it,
-    so the kernel can tell a reader who writes it and whether they still live.
-    """
+    """One process's page."""
 
     def __init__(self, folder: str, identity: Mapping[str, Any], now: int) -> None:
         self.identity = {**process_identity(), **identity}
         name = layout.page_name(
             *(self.identity[k] for k in ("pid_namespace", "pid", "start_ticks"))
         )
-        self.path = os.path.join(folder, name)
         self.groups: list[memoryview] = []
         self.devices: list[memoryview] = []
         self._catalogue: dict[str, list[dict[str, Any]]] = {
@@ -113,22 +106,16 @@ class PageWriter:
         self._notes_written = itertools.count(1)
         self._step_started_at = UNKNOWN
         self._step_wait = self._step_batches = 0
-        draft = self.path + ".new"
-        self._descriptor = _create(folder, draft)
+        self._file = PageFile(folder, name, layout.PAGE_BYTES, layout.SERIES_AT * layout.WORD)
+        self.path, self._memory = self._file.path, self._file.memory
         try:
-            self._map(now)
-            os.rename(draft, self.path)
+            self._write_header(now)
+            self._file.publish()
         except BaseException:
-            os.close(self._descriptor)
-            os.unlink(draft)
+            self._file.discard()
             raise
 
-    def _map(self, now: int) -> None:
-        # A store to a sparse file on a full tmpfs would kill the job with SIGBUS.
-        os.posix_fallocate(self._descriptor, 0, layout.PAGE_BYTES)
-        self._memory = mmap.mmap(self._descriptor, layout.PAGE_BYTES)
-        with contextlib.suppress(OSError):  # Some network file systems have no locks.
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def _write_header(self, now: int) -> None:
         words = self.words = memoryview(self._memory).cast("q")
         words[Header.MAGIC], words[Header.VERSION] = layout.MAGIC, layout.VERSION
         words[Header.STARTED_AT_UNIX] = time.time_ns()
@@ -168,11 +155,18 @@ class PageWriter:
         key = (kind, *labels.values())
         with self._catalogue_lock:
             if key not in self._series:
-                slot = self._add("series", {"kind": kind, **labels}, layout.MAX_SERIES)
+                slot = self._add("series", {"kind": kind, **labels}, self._series_limit())
                 row = self._row(layout.SERIES_AT, layout.SERIES_WORDS, slot)
                 self._series[key] = Histogram(row)
                 self._publish("series", Header.SERIES)
             return self._series[key]
+
+    def _series_limit(self) -> int:
+        """A series takes its space when it is added, so a full file system lowers the limit."""
+        used = len(self._catalogue["series"])
+        size = layout.SERIES_WORDS * layout.WORD
+        start = layout.SERIES_AT * layout.WORD + used * size
+        return used + (used < layout.MAX_SERIES and self._file.reserve(start, size))
 
     def collective_series(self, group: int, op: str) -> Histogram:
         return self.series("collective", group=group, op=op)
@@ -300,21 +294,8 @@ class PageWriter:
 
     def close(self) -> None:
         """Releases the lock, as the process's death would. The file stays for the reader."""
-        os.close(self._descriptor)
+        self._file.close()
 
 
 def _ring_entry(number: int) -> int:
     return layout.RING_AT + number % layout.RING_STEPS * layout.STEP_WORDS
-
-
-def _create(folder: str, path: str) -> int:
-    if not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-        with contextlib.suppress(OSError):  # An exporter that is not root must get in.
-            os.chmod(folder, os.stat(folder).st_mode & 0o777 | 0o055)
-    is_default = folder == layout.page_folder({})
-    if is_default and (os.path.islink(folder) or os.stat(folder).st_uid != os.geteuid()):
-        raise PermissionError(f"{folder} belongs to another user")
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW, 0o644)
-    os.fchmod(descriptor, 0o644)  # Whatever the umask.
-    return descriptor

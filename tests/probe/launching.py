@@ -22,9 +22,9 @@ JOB_ENV = {
 }
 
 
-def torchrun(ranks):
+def torchrun(ranks, python=PYTHON):
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return [PYTHON, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={ranks}"]
+    return [python, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={ranks}"]
 
 
 class Outcome:
@@ -58,12 +58,12 @@ class Outcome:
         return [line for line in lines if line.startswith("gpuvitals:")]
 
 
-def run_scenarios(module, folder, *names, ranks=None, bootstrap=False, env=None):
+def run_scenarios(module, folder, *names, ranks=None, bootstrap=False, env=None, python=PYTHON):
     """Runs the named scenarios, or all. Without `bootstrap`, each starts the probe or does not."""
     paths = os.pathsep.join([str(ROOT), str(ROOT / "exporter")])
     environ = {**os.environ, **JOB_ENV, "PYTHONPATH": paths, "XDG_CACHE_HOME": f"{folder}/.cache"}
     environ.update(GPUVITALS_PAGE_DIR=f"{folder}/.outside", **(env or {}))
-    launcher = torchrun(ranks) if ranks else [PYTHON]
+    launcher = torchrun(ranks, python) if ranks else [python]
     job = subprocess.run(
         [*launcher, "-m", f"tests.probe.scenarios.{module}", str(folder), *names],
         env=probed_environment(environ) if bootstrap else environ,

@@ -12,8 +12,11 @@ MAX_CONTEXTS = 128
 XID_RING = 1024
 UNSUPPORTED = -(2**63)
 
+# Only the emulator has these calls, but they are scripted like the others.
+EMULATED_CALLS = {"cuLaunchKernel", "cuGraphLaunch", "cuStreamQuery"}
 CALLS = sorted(
-    {
+    EMULATED_CALLS
+    | {
         name
         for source in SOURCES.glob("*.c")
         for name in re.findall(r"^(?:API|GETTER)\((\w+),", source.read_text(), re.MULTILINE)
@@ -138,7 +141,7 @@ Gpu = _struct(
     mig=MigDevice * MAX_MIG_DEVICES,
 )
 Xid = _struct("Xid", gpu=Int, code=Int, gpu_instance=Int)
-Context = _struct("Context", pid=Int, gpu=Int)
+Context = _struct("Context", pid=Int, gpu=Int, allocated=Int)
 State = _struct(
     "State",
     driver_version=Text,
@@ -175,4 +178,4 @@ def header():
     for struct in _STRUCTS:
         members = " ".join(_declaration(*member) for member in struct._fields_)
         lines.append(f"typedef struct {{ {members} }} {struct.__name__};")
-    return "\n".join(lines) + "\n"
+    return "\n".join(["#pragma once", *lines, ""])

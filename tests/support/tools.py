@@ -18,7 +18,9 @@ def unavailable(reason):
 
 def require_tool(name):
     """The path of a program on PATH or under .tools/."""
-    folders = [os.environ.get("PATH", ""), *map(str, sorted(ROOT.glob(".tools/*/bin")))]
+    # The emulator's Python is not a tool: its `python3.x` and `pip` must not stand in for others.
+    installed = [path for path in ROOT.glob(".tools/*/bin") if path.parent.name != "torch-cuda"]
+    folders = [os.environ.get("PATH", ""), *map(str, sorted(installed))]
     path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin", "/sbin"]))
     return path or unavailable(f"{name} is not installed (see scripts/install-tools)")
 

@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+#include "cuda_emulation.h"
+
 enum { MODE_DEFAULT, MODE_PROHIBITED = 2, MODE_EXCLUSIVE = 3 };
 enum { ATTRIBUTE_COMPUTE_MODE = 20, ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
 enum { STACK_DEPTH = 16 };
@@ -12,6 +14,7 @@ typedef struct {
     volatile Context *listing;
 } OpenContext, *CUcontext;
 
+volatile unsigned context_error;
 static int initialized, visible_count, visible[MAX_GPUS];
 static OpenContext primaries[MAX_GPUS];
 static __thread CUcontext stack[STACK_DEPTH];
@@ -158,6 +161,7 @@ static unsigned open_context(CUcontext context, int ordinal) {
     }
     for (volatile Context *slot = state->contexts; slot < state->contexts + MAX_CONTEXTS; slot++) {
         if (!__sync_bool_compare_and_swap(&slot->pid, 0, getpid())) continue;
+        slot->allocated = 0;
         slot->gpu = gpu;
         context->ordinal = ordinal;
         context->listing = slot;
@@ -174,9 +178,28 @@ static void close_context(CUcontext context) {
     log_event("context_end", visible[context->ordinal], "");
 }
 
-int current_gpu(void) {
+int current_ordinal(void) {
     CUcontext context = depth ? stack[depth - 1] : NULL;
-    return context && context->references ? visible[context->ordinal] : NO_GPU;
+    return context && context->references ? context->ordinal : -1;
+}
+
+int current_gpu(void) {
+    int ordinal = current_ordinal();
+    return ordinal < 0 ? NO_GPU : visible[ordinal];
+}
+
+unsigned enter_on_device(int call, int ordinal, const char *name) {
+    return enter(call, visible[ordinal], name);
+}
+
+static long long free_memory(int gpu) {
+    return VALUE(memory_total) - VALUE(memory_reserved) - VALUE(memory_used) - context_memory(gpu);
+}
+
+unsigned charge_memory(int ordinal, long long bytes) {
+    if (bytes > 0 && bytes > free_memory(visible[ordinal])) return OUT_OF_MEMORY;
+    primaries[ordinal].listing->allocated += bytes;
+    return SUCCESS;
 }
 
 API(cuDevicePrimaryCtxRetain, CUcontext *context, int ordinal) {
@@ -244,6 +267,6 @@ API(cuCtxGetDevice, int *ordinal) {
 API(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes) {
     ENTER_CONTEXT(cuMemGetInfo_v2);
     *total_bytes = VALUE(memory_total) - VALUE(memory_reserved);
-    *free_bytes = *total_bytes - VALUE(memory_used) - context_memory(gpu);
-    return SUCCESS;
+    *free_bytes = free_memory(gpu);
+    return context_error;
 }

@@ -30,8 +30,8 @@ static unsigned gather(Device device, int list, nvmlProcessInfo_v2_t *found) {
     for (int owner = 0; owner < owners; owner++) {
         unsigned listed = 0;
         while (listed < count && found[listed].pid != pids[owner]) listed++;
-        if (listed == count)
-            found[count++] = (nvmlProcessInfo_v2_t){pids[owner], state->context_bytes, -1, -1};
+        long long bytes = process_memory(device.position, pids[owner]);
+        if (listed == count) found[count++] = (nvmlProcessInfo_v2_t){pids[owner], bytes, -1, -1};
     }
     return count;
 }

@@ -118,6 +118,31 @@ API(nvmlDeviceGetHandleByUUID, const char *uuid, nvmlDevice_t *handle) {
     return sessions ? NOT_FOUND : UNINITIALIZED;
 }
 
+API(nvmlDeviceGetHandleByPciBusId_v2, const char *bus_id, nvmlDevice_t *handle) {
+    unsigned domain, bus, slot;
+    char wanted[32];
+    if (sscanf(bus_id, "%x:%x:%x", &domain, &bus, &slot) != 3) return INVALID_ARGUMENT;
+    snprintf(wanted, sizeof wanted, "%08X:%02X:%02X.0", domain, bus, slot);
+    for (int position = 0; position < state->gpu_count; position++) {
+        volatile Gpu *gpu = &state->gpus[position];
+        if (gpu->removed || strcmp(wanted, (char *)gpu->pci_bus_id)) continue;
+        ENTER_DEVICE(nvmlDeviceGetHandleByPciBusId_v2, make_handle(position, -1));
+        return hand_out(position, -1, handle);
+    }
+    return sessions ? NOT_FOUND : UNINITIALIZED;
+}
+
+/* torch insists on finding these two. The stand-in does not know where a link leads. */
+API(nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDevice_t handle, unsigned link, unsigned *type) {
+    ENTER_BOARD(nvmlDeviceGetNvLinkRemoteDeviceType, handle);
+    return NOT_SUPPORTED;
+}
+
+API(nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDevice_t handle, unsigned link, nvmlPciInfo_t *pci) {
+    ENTER_BOARD(nvmlDeviceGetNvLinkRemotePciInfo_v2, handle);
+    return NOT_SUPPORTED;
+}
+
 API(nvmlDeviceGetIndex, nvmlDevice_t handle, unsigned *index) {
     ENTER_DEVICE(nvmlDeviceGetIndex, handle);
     *index = device.mig ? device.mig - device.gpu->mig : present_before(device.position);

@@ -81,7 +81,14 @@ int context_owners(int gpu, long long pids[MAX_CONTEXTS]) {
     return count;
 }
 
+long long process_memory(int gpu, long long pid) {
+    for (volatile Context *slot = state->contexts; slot < state->contexts + MAX_CONTEXTS; slot++)
+        if (slot->pid == pid && slot->gpu == gpu) return state->context_bytes + slot->allocated;
+    return 0;
+}
+
 long long context_memory(int gpu) {
-    long long pids[MAX_CONTEXTS];
-    return context_owners(gpu, pids) * state->context_bytes;
+    long long pids[MAX_CONTEXTS], bytes = 0;
+    for (int owner = context_owners(gpu, pids); owner--;) bytes += process_memory(gpu, pids[owner]);
+    return bytes;
 }

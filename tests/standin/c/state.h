@@ -32,4 +32,7 @@ long long now_us(void);
 
 /* Fills `pids` with the live processes that hold a CUDA context on the GPU; returns how many. */
 int context_owners(int gpu, long long pids[MAX_CONTEXTS]);
+
+/* The bytes that contexts and their allocations take on the GPU: of one process, and of all. */
+long long process_memory(int gpu, long long pid);
 long long context_memory(int gpu);

@@ -3,6 +3,8 @@
 The command stays in our process group, so the terminal, job control and pipelines work as they
 would without us. A signal sent to us alone is passed on. One sent to the whole group or cgroup
 is not, since a job often takes a second SIGINT or SIGTERM as an order to skip its checkpoint.
+
+A shell watches only us, so after a stop signal we stop too, once the command has stopped.
 """
 
 from __future__ import annotations
@@ -15,13 +17,9 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 
-FORWARDED = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGALRM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG, signal.SIGXCPU, signal.SIGPWR),
-    signal.SIGWINCH,
-}
-_AWAITED = {*FORWARDED, signal.SIGCHLD}
-_FROM_THE_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
+FORWARDED = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_FROM_THE_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING}
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _SI_KERNEL = 0x80
@@ -33,7 +31,7 @@ class Command:
 
     def __init__(self, words: Sequence[str], environ: Mapping[str, str]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status is lost.
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
         try:
             self.pid = self._spawn(words, environ)
         except OSError as error:
@@ -46,14 +44,46 @@ class Command:
 
     def wait(self) -> int:
         """The exit status, or minus the signal that killed it."""
+        stop_signal = None
         while (status := self._reap()) is None:
-            received = signal.sigwaitinfo(_AWAITED)
-            self.was_told_to_end |= received.si_signo in _ENDING
-            if received.si_signo != signal.SIGCHLD and not self._reached_it_too(received):
-                with contextlib.suppress(OSError):
-                    os.kill(self.pid, received.si_signo)
+            received = signal.sigwaitinfo(FORWARDED)
+            number = received.si_signo
+            self.was_told_to_end |= number in _ENDING
+            if _is_for_the_command(received):
+                self._forward(received)
+            if number in _STOPPING:
+                stop_signal = number
+            elif number == signal.SIGCONT:
+                stop_signal = None
+            # Unasked, we do not follow: whoever stopped the command alone would not resume us.
+            if stop_signal and self._is_stopped() and signal.SIGCONT not in signal.sigpending():
+                self._stop_too(stop_signal)
+                stop_signal = None
         self._witness.close()
         return status
+
+    def _forward(self, received: signal.struct_siginfo) -> None:
+        number = received.si_signo
+        # A stop or a CONT that has been overtaken by its opposite would undo the newer signal.
+        if not self._reached_it_too(received) and not _opposites(number) & signal.sigpending():
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, number)
+
+    def _is_stopped(self) -> bool:
+        try:
+            return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:  # It has just ended.
+            return False
+
+    def _stop_too(self, number: int) -> None:
+        """Returns when we are resumed. The shell sees the same signal that stopped the command."""
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)  # It stays pending, and from here on a CONT cancels it.
+        if self._is_stopped():
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+            signal.pthread_sigmask(signal.SIG_BLOCK, {number})
+        else:
+            signal.sigtimedwait({number}, 0)
 
     def _spawn(self, words: Sequence[str], environ: Mapping[str, str]) -> int:
         return os.posix_spawnp(
@@ -76,6 +106,19 @@ class Command:
         return is_broadcast and os.getpgid(self.pid) == os.getpgrp()
 
 
+def _is_for_the_command(received: signal.struct_siginfo) -> bool:
+    """False for the kernel's news of our children, and for the SIGPIPE of a write of our own."""
+    is_child_news = received.si_signo == signal.SIGCHLD and received.si_code > 0
+    return not is_child_news and received.si_pid != os.getpid()
+
+
+def _opposites(number: int) -> set[signal.Signals]:
+    """The pending signals that the kernel discards when this one is sent."""
+    if number == signal.SIGCONT:
+        return _STOPPING
+    return {signal.SIGCONT} if number in _STOPPING else set()
+
+
 class _Witness:
     """An idle `cat` beside the command. Nobody signals it unless they signal everyone.
 
@@ -88,6 +131,7 @@ class _Witness:
         self._pid = self._spawn()
 
     def got(self, number: int) -> bool:
+        self._unclaimed -= _opposites(number)
         deadline = time.monotonic() + _BROADCAST_TAKES
         while self._pid is not None:
             if _pending(self._pid):  # Only a new process can have the same signal pending anew.

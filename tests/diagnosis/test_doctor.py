@@ -7,6 +7,7 @@ import pytest
 from gpuvitals.doctor.findings import Level
 from gpuvitals.doctor.host import check_host
 from gpuvitals.doctor.pytorch import check_pytorch
+from gpuvitals.probe.layout import SERIES_AT, WORD
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
 from tests.support.host import Host
@@ -157,7 +158,11 @@ def test_the_page_folder_is_tried_and_not_created(host, tmp_path):
     assert host()["page folder"].level is Level.BROKEN
 
 
-@pytest.mark.parametrize(("options", "cause"), [("size=4k", "No space"), ("ro", "Read-only")])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    # The second would hold the pages, but not within the share that a probe allows itself.
+    [("size=4k", "No space"), (f"size={24 * SERIES_AT * WORD}", "No space"), ("ro", "Read-only")],
+)
 def test_a_full_or_read_only_page_folder_is_broken(tmp_path, options, cause):
     require_root()
     check = "from gpuvitals.doctor.host import _page_folder as f; import sys; print(f(sys.argv[1]))"

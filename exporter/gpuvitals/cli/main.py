@@ -22,6 +22,7 @@ COMMANDS = {
     "capture": "Print this machine's driver answers, masked, for a bug report.",
     "install-probe": "Copy the probe into a folder, for an init container.",
 }
+_STREAMS = (("stdin", "r"), ("stdout", "w"), ("stderr", "w"))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,8 +45,11 @@ def parser_for(command: str) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # The command of `run` must find closed what was closed. Our own workers must not.
+    _fill_closed_streams(inheritable=words[:1] != ["run"])
     try:
-        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(words)
         sys.stdout.flush()
         return status
     except UsageError as error:
@@ -56,6 +60,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `gpuvitals snapshot | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _fill_closed_streams(inheritable: bool) -> None:
+    """Puts /dev/null on closed standard descriptors, or a pipe or a socket would get them."""
+    for name, mode in _STREAMS:
+        if getattr(sys, name) is None:  # Python found it closed.
+            descriptor = os.open(os.devnull, os.O_RDWR)  # The kernel gives the lowest free number.
+            os.set_inheritable(descriptor, inheritable)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
 
 
 def _dispatch(words: list[str]) -> int:

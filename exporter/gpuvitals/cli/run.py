@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from gpuvitals.cli.flags import FLAGS, add_flags, fields_from
@@ -163,6 +162,5 @@ def _summary(
 def _say(*lines: str) -> None:
     """In one write, so that the lines of several runs do not mix."""
     text = "".join(f"gpuvitals: {printable(line, 1000)}\n" for line in lines)
-    if sys.stderr is not None:
-        with contextlib.suppress(OSError):  # Nobody reads it any more.
-            os.write(2, text.encode())
+    with contextlib.suppress(OSError):  # Nobody reads it any more.
+        os.write(2, text.encode())

@@ -1,5 +1,6 @@
 """What the exporter needs of the machine besides the driver."""
 
+import errno
 import os
 import platform
 import tempfile
@@ -9,7 +10,8 @@ from importlib import metadata
 from gpuvitals import __version__
 from gpuvitals.devices.health.kernel_log import KernelLog
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
-from gpuvitals.probe.layout import PAGE_BYTES, page_folder
+from gpuvitals.probe.layout import SERIES_AT, WORD, page_folder
+from gpuvitals.probe.page_space import shortfall
 from gpuvitals.settings import Settings
 from gpuvitals.workloads import kubelet
 from gpuvitals.workloads.model import REMEDIES, SourceError
@@ -17,6 +19,7 @@ from gpuvitals.workloads.procfs import Procfs
 
 _BINDINGS = ("nvidia-ml-py", "cuda-bindings")
 _RANKS_TO_FIT = 8
+_BYTES_TO_FIT = _RANKS_TO_FIT * SERIES_AT * WORD  # A page starts without its series.
 
 
 def check_installation() -> Iterator[Finding]:
@@ -62,7 +65,9 @@ def _page_folder(chosen: str | None) -> Finding:
         if chosen is None and nearest == folder and foreign:
             return broken("page folder", f"{folder} belongs to another user", remedy)
         with tempfile.TemporaryFile(dir=nearest) as trial:
-            os.posix_fallocate(trial.fileno(), 0, _RANKS_TO_FIT * PAGE_BYTES)
+            if shortfall(trial.fileno(), folder, _BYTES_TO_FIT):
+                raise OSError(errno.ENOSPC, "No space left to spare")
+            os.posix_fallocate(trial.fileno(), 0, _BYTES_TO_FIT)
     except OSError as error:
         return broken("page folder", f"cannot write pages in {folder}: {error.strerror}", remedy)
     return ok("page folder", f"{folder} is writable, with room for {_RANKS_TO_FIT} ranks or more")

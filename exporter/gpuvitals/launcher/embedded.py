@@ -112,6 +112,7 @@ class EmbeddedExporter:
                 [sys.executable, "-c", _CHILD, *filter(os.path.isabs, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
+                stderr=2,  # Naming it also passes on the /dev/null that fills a closed one.
                 bufsize=0,
                 env={**os.environ, "GPUVITALS_DISABLE": "1"},
                 pass_fds=[turn.fileno()],

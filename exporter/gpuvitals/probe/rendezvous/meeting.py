@@ -15,6 +15,7 @@ import time
 from collections.abc import Mapping
 from typing import Callable, NamedTuple, Union
 
+from ..descriptors import above_standard_streams
 from . import addresses, identity, roster
 from .file_store import FileStore
 from .target import (
@@ -97,9 +98,10 @@ class Meeting:
         """Whether every rank is known."""
         target = None
         try:
-            target, scope = self._choose_place()
-            with contextlib.closing(self._open(target, scope)) as store:
-                complete = self._visit(store)
+            with above_standard_streams:  # Name look-ups and interface queries open sockets too.
+                target, scope = self._choose_place()
+                with contextlib.closing(self._open(target, scope)) as store:
+                    complete = self._visit(store)
             self._met |= complete
             return complete
         except Exception as error:  # Whatever it is, it must not reach the job.
@@ -126,6 +128,7 @@ class Meeting:
         except ConnectionRefusedError:
             if self._rank == 0 and self._server is None and self._is_spare(target):
                 self._server = _serve(target)
+                above_standard_streams.__enter__()  # The server accepts connections from now on.
             raise
 
     def _job_ports(self) -> set[str]:

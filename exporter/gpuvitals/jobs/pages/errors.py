@@ -12,6 +12,7 @@ Reason = Literal[
     "unreadable",
     "limit",
     "conflict",
+    "undeletable",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 

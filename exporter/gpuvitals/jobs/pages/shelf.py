@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import logging
 import os
+import stat
 from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
@@ -13,13 +15,15 @@ from gpuvitals.jobs.pages.errors import REASONS, PageError
 from gpuvitals.jobs.pages.folders import Folders
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.probe.layout import PAGE_SUFFIX
+from gpuvitals.probe.page_file import own_files
 
 log = logging.getLogger(__name__)
 
 MAX_PAGES = 256
 MAX_FOLDER_ENTRIES = 2048
-MAX_REMEMBERED = 4096  # Files that were skipped, or could not be removed.
-MAX_OPENS_PER_SAMPLE = 512
+MAX_EXTRA_ENTRIES = 65536  # In each sample, shared by the folders that have more.
+MAX_REMEMBERED = 4096  # Files that were skipped.
+MAX_OPENS_PER_SAMPLE = 512  # Of running ranks' pages, and as many again of other files.
 MAX_WARNINGS = 32
 RETRY_AFTER = 10.0
 FORGET_AFTER = 30.0  # Since a file was last listed.
@@ -38,28 +42,31 @@ class Shelf:
         self._procfs = procfs
         self._folders = Folders(page_dir, procfs)
         self._retry_at: dict[FileId, float] = {}  # Of the skipped.
-        self._retired: set[FileId] = set()
-        self._listed_at: dict[FileId, float] = {}  # Of the skipped and the retired.
-        self._opens_left = 0
+        self._remove_at: dict[FileId, float] = {}  # Of the retired.
+        self._undeletable: set[FileId] = set()
+        self._backlog: set[FileId] = set()  # Files without a lock, which wait to be opened.
+        self._listed_at: dict[FileId, float] = {}  # Of all of the above.
+        self._opens_left = {True: 0, False: 0}  # By whether a running rank holds the file.
+        self._extra_entries_left = 0
 
     def refresh(self, now: Moment, gpu_pids: Iterable[int] = ()) -> None:
-        self._opens_left = MAX_OPENS_PER_SAMPLE
-        for folder in self._folders.open_each(now.monotonic, gpu_pids):
-            with contextlib.suppress(OSError):  # It went, or may not be listed.
-                self._visit(folder, now.monotonic)
         for file, page in list(self.pages.items()):
             try:
                 page.refresh(now)
             except PageError as error:
                 del self.pages[file]
                 self._skip(file, error, now.monotonic)
+        self._opens_left = dict.fromkeys((True, False), MAX_OPENS_PER_SAMPLE)
+        self._extra_entries_left = MAX_EXTRA_ENTRIES
+        for folder in self._folders.open_each(now.monotonic, gpu_pids):
+            with contextlib.suppress(OSError):  # It went, or may not be listed.
+                self._visit(folder, now)
         self._forget(now.monotonic)
 
     def retire(self, file: FileId, now: float) -> None:
         """Stops showing an ended page. Its file goes at the next look into its folder."""
         self.pages.pop(file).close()
-        self._retired.add(file)
-        self._listed_at[file] = now
+        self._remove_at[file] = self._listed_at[file] = now
 
     def count_conflict(self, file: FileId, detail: str) -> None:
         self._count(file, PageError("conflict", detail))
@@ -69,54 +76,89 @@ class Shelf:
             page.close()
         self.pages.clear()
 
-    def _visit(self, folder: int, now: float) -> None:
-        device = os.fstat(folder).st_dev
-        with os.scandir(folder) as entries:
-            files = [
-                FileId(device, entry.inode(), entry.name)
-                for entry in islice(entries, MAX_FOLDER_ENTRIES)
-                if entry.name.endswith(PAGE_SUFFIX)
-            ]
-        for file in files:
+    def _visit(self, folder: int, now: Moment) -> None:
+        """Running ranks have their own budget, so no number of ended pages can delay them."""
+        at, waiting = now.monotonic, []
+        for file in self._list(folder):
             if file in self.pages:
                 continue
             if file in self._listed_at:
-                self._listed_at[file] = now
-            if file in self._retired:
-                self._remove(file, folder)
-            elif self._opens_left and now >= self._retry_at.get(file, now):
-                self._opens_left -= 1
+                self._listed_at[file] = at
+            if file in self._remove_at:
+                self._remove(file, folder, at)
+            elif at >= self._retry_at.get(file, at):
+                waiting.append(file)
+        if len(waiting) > self._opens_left[False]:
+            waiting.sort(key=_start_ticks, reverse=True)  # The latest jobs matter most.
+        for file in waiting:
+            is_running = file not in self._backlog and _may_be_running(file.name, folder)
+            if self._opens_left[is_running]:
+                self._opens_left[is_running] -= 1
+                self._backlog.discard(file)
                 self._open(file, folder, now)
+            elif not is_running:
+                self._backlog.add(file)
+                self._listed_at[file] = at
 
-    def _open(self, file: FileId, folder: int, now: float) -> None:
+    def _list(self, folder: int) -> list[FileId]:
+        device = os.fstat(folder).st_dev
+        with os.scandir(folder) as listing:
+            entries = list(islice(listing, MAX_FOLDER_ENTRIES + self._extra_entries_left))
+        self._extra_entries_left -= max(len(entries) - MAX_FOLDER_ENTRIES, 0)
+        return [FileId(device, e.inode(), e.name) for e in entries if e.name.endswith(PAGE_SUFFIX)]
+
+    def _open(self, file: FileId, folder: int, now: Moment) -> None:
         try:
-            if len(self.pages) >= MAX_PAGES:
-                self._make_room(now)
-            self.pages[file] = WatchedPage(file.name, folder, self._procfs)
+            if len(self.pages) >= MAX_PAGES and self._longest_ended() is None:
+                raise PageError("limit", f"already watching {MAX_PAGES} processes")
+            page = WatchedPage(file.name, folder, self._procfs)
+            page.refresh(now)
         except PageError as error:
-            self._skip(file, error, now)
+            self._skip(file, error, now.monotonic)
+            return
+        self.pages[file] = page
+        if len(self.pages) > MAX_PAGES and (oldest := self._longest_ended()):
+            self.retire(oldest, now.monotonic)
 
-    def _make_room(self, now: float) -> None:
+    def _longest_ended(self) -> FileId | None:
         ended = [(p.ended_at, file) for file, p in self.pages.items() if p.ended_at is not None]
-        if not ended:
-            raise PageError("limit", f"already watching {MAX_PAGES} processes")
-        self.retire(min(ended)[1], now)
+        return min(ended)[1] if ended else None
 
-    def _remove(self, file: FileId, folder: int) -> None:
-        with contextlib.suppress(OSError):  # Another user's, or on a read-only mount.
+    def _remove(self, file: FileId, folder: int, now: float) -> None:
+        if now < self._remove_at[file]:
+            return
+        try:
             os.unlink(file.name, dir_fd=folder)
-            self._drop(file)
+        except FileNotFoundError:  # Its user's next probe, or another exporter, was quicker.
+            pass
+        except OSError as error:  # It is another user's, or on a read-only mount.
+            self._remove_at[file] = now + RETRY_AFTER
+            self._count_undeletable(file, error)
+            return
+        self._drop(file)
+
+    def _count_undeletable(self, file: FileId, error: OSError) -> None:
+        if not self.skipped["undeletable"]:
+            log.warning(
+                "cannot delete the ended page %s (%s); such pages stay until their user's next"
+                " job clears them, and further ones are only counted",
+                file.name,
+                error.strerror,
+            )
+        self.skipped["undeletable"] += file not in self._undeletable
+        self._undeletable.add(file)
 
     def _skip(self, file: FileId, error: PageError, now: float) -> None:
         if file not in self._retry_at:
             self._count(file, error)
-        if file in self._listed_at or len(self._listed_at) < MAX_REMEMBERED:
+        if file in self._retry_at or len(self._retry_at) < MAX_REMEMBERED:
             self._retry_at[file] = now + RETRY_AFTER
             self._listed_at[file] = now
 
     def _count(self, file: FileId, error: PageError) -> None:
         self.skipped[error.reason] += 1
-        level = logging.WARNING if sum(self.skipped.values()) <= MAX_WARNINGS else logging.DEBUG
+        logged = sum(self.skipped.values()) - self.skipped["undeletable"]
+        level = logging.WARNING if logged <= MAX_WARNINGS else logging.DEBUG
         log.log(level, "skipping page %s (%s): %s", file.name, error.reason, error)
 
     def _forget(self, now: float) -> None:
@@ -126,4 +168,33 @@ class Shelf:
     def _drop(self, file: FileId) -> None:
         del self._listed_at[file]
         self._retry_at.pop(file, None)
-        self._retired.discard(file)
+        self._remove_at.pop(file, None)
+        self._undeletable.discard(file)
+        self._backlog.discard(file)
+
+
+def _start_ticks(file: FileId) -> int:
+    ticks = file.name.removesuffix(PAGE_SUFFIX).rpartition("-")[2]
+    return int(ticks) if ticks.isdecimal() else 0
+
+
+def _may_be_running(name: str, folder: int) -> bool:
+    """Whether a writer holds the file's lock, which is far cheaper to ask than to read a page."""
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        has_our_pid = name.split("-")[1:2] == [str(os.getpid())]
+        if has_our_pid or (status.st_dev, status.st_ino) in own_files:  # The demo's have others.
+            return True  # Closing a page of this very process would release its lock.
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError:
+        return False
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

@@ -19,12 +19,13 @@ def live_sampler(settings: Settings) -> Sampler:
     """A sampler of this node's GPUs, owners and jobs, not yet started."""
     owners = Attributor(settings)
     jobs = JobMonitor(settings, owners.owner_of)
-    return Sampler(settings, Node(settings), owners, jobs, _cuda(settings))
+    return Sampler(settings, Node(settings), owners, jobs, _cuda(settings, owners))
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:
     """A sampler that ignores jobs, and opens a context on no GPU but this one."""
-    return Sampler(settings, Node(settings), Attributor(settings), cuda=_cuda(settings, ordinal))
+    owners = Attributor(settings)
+    return Sampler(settings, Node(settings), owners, cuda=_cuda(settings, owners, ordinal))
 
 
 def shared_snapshot(settings: Settings) -> Snapshot:
@@ -48,5 +49,9 @@ def _forget_shared() -> None:
 os.register_at_fork(after_in_child=_forget_shared)
 
 
-def _cuda(settings: Settings, only_ordinal: int | None = None) -> CudaMonitor | None:
-    return None if settings.cuda_memory == "off" else CudaMonitor(settings, only_ordinal)
+def _cuda(
+    settings: Settings, owners: Attributor, only_ordinal: int | None = None
+) -> CudaMonitor | None:
+    if settings.cuda_memory == "off":
+        return None
+    return CudaMonitor(settings, only_ordinal, find_scheduler=owners.scheduler)

@@ -82,7 +82,10 @@ def test_an_idle_gpu_is_read_once_and_no_context_stays():
         eventually(lambda: agrees_with_nvidia_smi(exporter))
         eventually(lambda: "pending" not in exporter.json()["devices"][0]["absent"].values())
         first, *_, last = (each["devices"][0] for each in next_snapshots(exporter, 5))
+        skips = exporter.metrics().select("gpuvitals_source_unavailable_info", source="cuda")
 
+    if {"scheduler", "recently_used"} & {skip.labels["reason"] for skip in skips}:
+        pytest.skip("this node has a scheduler, so an idle GPU is not read at once")
     assert last["cuda_status"] == "Available", last["cuda_reason"]
     assert last["cuda_sampled_at_unix_ms"] == first["cuda_sampled_at_unix_ms"]
     assert 0 < last["nvml_free_bytes"] - last["cuda_free_bytes"] < 1024 * MIB

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from gpuvitals.devices.cuda.idle import Scheduler
 from gpuvitals.devices.model import Device
 from gpuvitals.settings import Settings
 from gpuvitals.workloads import job_mapping, kubelet, names
@@ -23,6 +24,7 @@ from gpuvitals.workloads.model import (
     SourceState,
 )
 from gpuvitals.workloads.processes import Identity, ProcessOwners
+from gpuvitals.workloads.schedulers import KUBERNETES, SchedulerDetector
 
 _SAMPLES_PER_POLL = 5
 _MIN_POLL_PERIOD, _MAX_POLL_PERIOD = 0.2, 10.0
@@ -35,6 +37,7 @@ class Attributor:
         period = settings.sample_interval * _SAMPLES_PER_POLL
         period = min(max(period, _MIN_POLL_PERIOD), _MAX_POLL_PERIOD)
         self._processes = ProcessOwners(settings.procfs, settings.pod_logs)
+        self._schedulers = SchedulerDetector(settings.procfs)
         self._last_seen: dict[str, Device] = {}
         self._socket = settings.pod_resources
         self._kubelet = Poller("kubelet", partial(_kubelet_grants, settings), period)
@@ -69,6 +72,20 @@ class Attributor:
         """The owner of a process that was found in procfs, rather than named by the driver."""
         identity = self._processes.identify(pid)
         return identity.owner if identity else NOBODY
+
+    def scheduler(self) -> Scheduler | None:
+        """This node's scheduler. Of several, one whose allocations we cannot see comes first."""
+        found = [
+            Scheduler(
+                name, self._kubelet.started if name == KUBERNETES else bool(self._job_mapping)
+            )
+            for name in self._schedulers.names()
+        ]
+        if self._kubelet.started:
+            found.append(Scheduler(KUBERNETES, reports_allocations=True))
+        if self._job_mapping:
+            found.append(Scheduler("a batch scheduler", reports_allocations=True))
+        return min(found, key=lambda one: one.reports_allocations, default=None)
 
     def close(self) -> None:
         self._kubelet.close()

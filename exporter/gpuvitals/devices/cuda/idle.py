@@ -4,12 +4,16 @@ import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.session import EXCLUSIVE, Session
 from gpuvitals.devices.model import CudaMemory, Device, SourceState
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED
 from gpuvitals.settings import Settings
+
+# A scheduler's epilog may drain a node on which it finds a GPU process. This outlasts one.
+IDLE_UNDER_SCHEDULER_SECONDS = 300.0
 
 _MIB = 2**20
 _IDLE_BYTES = 64 * _MIB
@@ -34,12 +38,26 @@ ALLOCATED = _skip("allocated", "the GPU is, or may be, allocated to a workload")
 UNKNOWN = _skip("not_known_idle", "NVML cannot tell that the GPU is idle")
 TOO_SOON = _skip("too_soon", "the GPU was read less than a minute ago")
 EMBEDDED = _skip("embedded", "this exporter is embedded in `gpuvitals run`")
+RECENTLY_USED = _skip(
+    "recently_used", "this node has a scheduler, and the GPU has not been seen idle for 5 minutes"
+)
+
+
+class Scheduler(NamedTuple):
+    """What hands out this node's GPUs."""
+
+    name: str
+    reports_allocations: bool
+
+
+FindScheduler = Callable[[], Scheduler | None]
 
 
 @dataclass
 class _History:
     result: CudaMemory | SourceState | None = None
     read_at: float = -math.inf
+    idle_since: float = math.inf
 
 
 def objection(device: Device, allocated: bool, own_context: bool = False) -> SourceState | None:
@@ -62,7 +80,10 @@ def objection(device: Device, allocated: bool, own_context: bool = False) -> Sou
 
 
 class IdleReader:
-    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float], find_scheduler: FindScheduler
+    ) -> None:
+        self._find_scheduler = find_scheduler
         self._session = Session(settings)
         self._clock = clock
         self._history: dict[str, _History] = {}
@@ -93,7 +114,11 @@ class IdleReader:
 
     def _keep_only(self, idle: Collection[str]) -> None:
         for uuid, history in self._history.items():
-            if uuid not in idle and isinstance(history.result, CudaMemory):
+            if uuid in idle:
+                history.idle_since = min(history.idle_since, self._clock())
+                continue
+            history.idle_since = math.inf
+            if isinstance(history.result, CudaMemory):
                 history.result = None
         if self._reading and self._reading not in idle:
             self._session.stop()  # Someone has come: get out of the way, even in mid-read.
@@ -113,6 +138,8 @@ class IdleReader:
             return reasons.PENDING
         if self._clock() - history.read_at < _SECONDS_BETWEEN_READS:
             return history.result or TOO_SOON
+        if objected := self._scheduler_objection(history):
+            return objected
         if abs(time.time() - (device.sampled_at or 0)) > _OLDEST_EVIDENCE_SECONDS:
             return UNKNOWN
         if not self._reading and self._warm(deadline) and time.monotonic() < deadline:
@@ -121,6 +148,16 @@ class IdleReader:
             self._collect(deadline)
         self._wanted = self._wanted or self._clock() - history.read_at >= _SECONDS_BETWEEN_READS
         return history.result or self._trouble or reasons.PENDING
+
+    def _scheduler_objection(self, history: _History) -> SourceState | None:
+        scheduler = self._find_scheduler()
+        if scheduler is None:
+            return None
+        if not scheduler.reports_allocations:
+            cause = f"{scheduler.name} runs this node, and its GPU allocations cannot be seen"
+            return _skip("scheduler", cause)
+        is_settled = self._clock() - history.idle_since >= IDLE_UNDER_SCHEDULER_SECONDS
+        return None if is_settled else RECENTLY_USED
 
     def _warm(self, deadline: float) -> bool:
         """Loads CUDA before a GPU is chosen: that can take seconds, in which a job can start."""

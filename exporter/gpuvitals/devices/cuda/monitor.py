@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.hold import HoldingReader
-from gpuvitals.devices.cuda.idle import EMBEDDED, IdleReader
+from gpuvitals.devices.cuda.idle import EMBEDDED, FindScheduler, IdleReader
 from gpuvitals.devices.cuda.session import EXCLUSIVE, Session
 from gpuvitals.devices.model import AVAILABLE, DISABLED, CudaMemory, Device, Driver, SourceState
 from gpuvitals.settings import Settings
@@ -32,11 +32,12 @@ class CudaMonitor:
         settings: Settings,
         only_ordinal: int | None = None,
         clock: Callable[[], float] = time.monotonic,
+        find_scheduler: FindScheduler = lambda: None,
     ) -> None:
         self._settings = settings
         self._only_ordinal = only_ordinal
         self._session = Session(settings)
-        self._idle = IdleReader(settings, clock)
+        self._idle = IdleReader(settings, clock, find_scheduler)
         self._holding = HoldingReader(settings)
         self._listed_for: object = None
         self._gpus: dict[str, dict[str, Any]] = {}

@@ -24,6 +24,7 @@ class Record(NamedTuple):
                    module_load, nccl_finalize
     stream         non_blocking, blocking           stream
     malloc, free   device, pinned                   bytes
+    context        the call that created it
     module         load
     capture_error  the call that was forbidden
     misuse         unknown_event

@@ -59,13 +59,17 @@ class Outcome:
 
 
 def run_scenarios(module, folder, *names, ranks=None, bootstrap=False, env=None, python=PYTHON):
-    """Runs the named scenarios, or all. Without `bootstrap`, each starts the probe or does not."""
+    """Runs the named scenarios, or all. Without `bootstrap`, each starts the probe or does not.
+
+    `module` is one of `scenarios`, or the full name of any other.
+    """
+    module = module if "." in module else f"tests.probe.scenarios.{module}"
     paths = os.pathsep.join([str(ROOT), str(ROOT / "exporter")])
     environ = {**os.environ, **JOB_ENV, "PYTHONPATH": paths, "XDG_CACHE_HOME": f"{folder}/.cache"}
     environ.update(GPUVITALS_PAGE_DIR=f"{folder}/.outside", **(env or {}))
     launcher = torchrun(ranks, python) if ranks else [python]
     job = subprocess.run(
-        [*launcher, "-m", f"tests.probe.scenarios.{module}", str(folder), *names],
+        [*launcher, "-m", module, str(folder), *names],
         env=probed_environment(environ) if bootstrap else environ,
         cwd=folder,
         capture_output=True,

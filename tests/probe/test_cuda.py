@@ -1,38 +1,56 @@
-"""The CUDA paths, against the stand-in driver and a stand-in CUPTI."""
+"""Launch latency and memory, with the CUDA build of torch on the emulated GPU."""
 
-import subprocess
-from pathlib import Path
+import json
 
 import pytest
 
-from gpuvitals.probe.layout import Timing
+from tests.emulator import Emulator
+from tests.emulator.truth import Record
 from tests.probe.launching import run_scenarios
 from tests.standin import MIB, StandIn
-from tests.support.tools import require_tool
 
 pytestmark = pytest.mark.slow
 
 LAUNCH_SECONDS = 0.002
 NOT_READY, LAUNCH_FAILED = 600, 719
+# torch.profiler synchronises the device itself.
+PROFILED = {"cupti_then_profiler", "profiler_then_cupti", "under_the_profiler"}
 
 
 @pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    driver = StandIn(tmp_path_factory.mktemp("driver"), gpus=4, cuda_order=[1, 0, 2, 3])
+def emulator(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gpus")
+    return Emulator(folder, gpus=4, cuda_order=[1, 0, 2, 3], launch_us=LAUNCH_SECONDS * 1e6)
+
+
+@pytest.fixture(scope="module")
+def driver(emulator):
+    driver = emulator.driver
     driver.set(0, memory_total=9000 * MIB, memory_reserved=1000 * MIB, memory_used=0)
-    driver.fault("cuLaunchKernel", delay=LAUNCH_SECONDS)
     driver.fault("cuStreamQuery", gpu=2, error=NOT_READY)
     driver.fault("cuLaunchKernel", gpu=3, error=LAUNCH_FAILED)
     return driver
 
 
 @pytest.fixture(scope="module")
-def jobs(driver, tmp_path_factory):
-    cupti = driver.folder / "libcupti.so.13"
-    sources = [Path(__file__).with_name("standin_cupti.c"), driver.folder / "libcuda.so.1"]
-    subprocess.run([require_tool("cc"), "-shared", "-fPIC", "-o", cupti, *sources], check=True)
-    env = {**driver.env, "STANDIN_CUPTI": str(cupti)}
-    return run_scenarios("cuda", tmp_path_factory.mktemp("cuda"), env=env)
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cuda")
+
+
+@pytest.fixture(scope="module")
+def jobs(emulator, driver, folder):
+    return run_scenarios("cuda", folder, env=emulator.job_env, python=emulator.python)
+
+
+@pytest.fixture(scope="module")
+def logged(jobs, folder):
+    """Gives the names in a scenario's log of that kind."""
+
+    def names(scenario, kind):
+        rows = json.loads((folder / scenario / "truth").read_text())
+        return [record.name for record in map(Record._make, rows) if record.kind == kind]
+
+    return names
 
 
 def calls(driver, job):
@@ -48,9 +66,19 @@ def test_the_probe_neither_initialises_cuda_nor_creates_a_context(driver, jobs):
     assert initialisers == {job.pids[0] for name, job in jobs.items() if name != "cpu_job"}
 
 
-def test_the_probe_never_waits_for_the_gpu_or_ties_its_stream_to_the_jobs(driver, jobs):
-    assert driver.events("non_blocking_stream")
-    assert driver.events("blocking_stream") == driver.events("synchronize") == []
+def test_the_probe_waits_for_the_gpu_only_to_load_the_canary_and_ties_no_stream(jobs, logged):
+    assert logged("canary", "stream") == ["non_blocking"]
+    for name in jobs:
+        assert "blocking" not in logged(name, "stream"), name
+        assert logged(name, "wait") == logged(name, "capture_error") == [], name
+        assert name in PROFILED or logged(name, "sync") in ([], ["module_load"]), name
+
+
+def test_the_canary_is_loaded_once_and_runs_beside_a_long_kernel(jobs, logged):
+    assert jobs["behind_a_long_kernel"].result is None
+    assert len(jobs["behind_a_long_kernel"].page.seconds("cuda_launch", method="canary")) > 8
+    assert logged("behind_a_long_kernel", "module") == ["load"]
+    assert logged("launches_off", "module") == logged("eager_loading", "module") == []
 
 
 def test_the_default_is_a_few_canaries_a_period_and_no_subscription(jobs):
@@ -66,9 +94,10 @@ def test_memory_is_read_in_the_jobs_context_and_named_by_uuid(driver, jobs):
     (device,) = page.devices
     assert (device["uuid"], device["ordinal"]) == (driver.gpus[0].uuid, 1)
     assert page.identity["gpu_uuid"] == driver.gpus[0].uuid
-    assert (device["allocated"], device["reserved"], device["peak_allocated"]) == (100, 400, 300)
+    sizes = [device[name] / MIB for name in ("allocated", "reserved", "peak_allocated")]
+    assert sizes == [100, 400, 300]
     assert device["cuda_total"] == 8000 * MIB
-    assert device["cuda_free"] == 8000 * MIB - StandIn.CONTEXT_BYTES
+    assert device["cuda_free"] == (8000 - 400) * MIB - StandIn.CONTEXT_BYTES
     assert device["out_of_memory"] == page.header["out_of_memory"] == 2
 
 
@@ -99,27 +128,6 @@ def test_launch_latency_is_absent_when_no_canary_may_run(jobs, name, status, rea
     assert job.page.parts["memory"]["status"] == "on"
 
 
-def test_steps_stay_pending_until_the_device_catches_up(driver, jobs):
-    job = jobs["host_runs_ahead"]
-    assert job.result == [[Timing.PENDING] * 3, 0]
-    assert job.page.series("collective")["count"] == 6
-    for number in (1, 2, 3):
-        step = job.page.step(number)
-        assert (step["timing"], step["groups"][0]["bytes"]) == (Timing.TIMED, 32)
-        assert step["collective_time"] > 0
-    assert calls(driver, job).count("event") == 12
-
-
-@pytest.mark.parametrize("name", ["capture_on_this_stream", "capture_on_another_stream"])
-def test_a_graph_capture_is_left_alone_and_pending_events_are_read_after_it(driver, jobs, name):
-    job = jobs[name]
-    assert (job.result, job.warnings) == (None, [])
-    assert {"capture_broken", "captured_event"}.isdisjoint(calls(driver, job))
-    series = job.page.series("collective")
-    assert (series["calls"], series["count"]) == (2, 1)
-    assert job.page.step(1)["timing"] == job.page.step(2)["timing"] == Timing.UNTIMED
-
-
 def test_cupti_times_the_launches_of_one_step_and_then_costs_nothing(jobs):
     job = jobs["cupti_windows"]
     launches = job.page.seconds("cuda_launch", method="cupti")
@@ -131,8 +139,8 @@ def test_cupti_times_the_launches_of_one_step_and_then_costs_nothing(jobs):
 
 
 def test_cupti_gives_way_to_the_jobs_profiler_in_either_order(jobs):
-    assert jobs["cupti_then_profiler"].result == [[0], True]
-    assert jobs["profiler_then_cupti"].result == 0
+    assert jobs["cupti_then_profiler"].result == [2, 0, True]
+    assert jobs["profiler_then_cupti"].result == [0, 0]
     for name in ("cupti_then_profiler", "profiler_then_cupti"):
         assert "gave way" in jobs[name].page.parts["cupti"]["reason"]
         assert jobs[name].page.seconds("cuda_launch", method="canary")
@@ -156,17 +164,3 @@ def test_a_refused_cupti_says_why_and_leaves_the_canary(jobs, name, reason):
 
 def test_a_cupti_window_spans_a_step_and_is_not_closed_by_its_first_fetch(jobs):
     assert len(jobs["cupti_with_a_loader"].page.seconds("cuda_launch", method="cupti")) == 5
-
-
-def test_no_stream_is_made_to_wait_for_a_send_or_a_receive(driver, jobs):
-    job = jobs["pipeline_stage"]
-    assert (job.result, job.warnings) == (None, [])
-    assert [job.page.series("collective", op=op)["bytes"] for op in ("send", "recv")] == [16, 16]
-    assert "event" not in calls(driver, job)
-
-
-def test_the_canary_is_loaded_once_since_loading_waits_for_the_gpu(driver, jobs):
-    assert calls(driver, jobs["host_runs_ahead"]).count("module") == 1
-    assert "module" not in calls(driver, jobs["launches_off"]) + calls(
-        driver, jobs["eager_loading"]
-    )

@@ -220,7 +220,7 @@ class StandIn:
         """The log, as `(pid, kind, gpu, call)`.
 
         Kinds: init, shutdown, handle (once per session and GPU), cuda_init, context, context_end,
-        context_refused, hang, resume, crash, and those of `cuda_launch.c`.
+        context_refused, hang, resume and crash.
         """
         return [event for event in journal.read_events(self._log) if kind in (None, event.kind)]
 

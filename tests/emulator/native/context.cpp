@@ -21,7 +21,7 @@ cudaError_t initialise() {
     return context_error == cudaErrorInitializationError ? cudaErrorInitializationError : result;
 }
 
-static cudaError_t use_primary_context(int ordinal) {
+static cudaError_t use_primary_context(int ordinal, const char* call) {
     static auto& lock = immortal<std::mutex>();
     static auto& retained = immortal<std::map<int, CUcontext>>();
     std::lock_guard guard(lock);
@@ -29,13 +29,14 @@ static cudaError_t use_primary_context(int ordinal) {
     if (!context) {
         TRY(cudaError_t(cuDevicePrimaryCtxRetain(&context, ordinal)));
         counter("contexts")++;
+        log_record({.kind = "context", .name = call});
     }
     return cudaError_t(cuCtxSetCurrent(context));
 }
 
-cudaError_t bind_context() {
+cudaError_t bind_context(const char* call) {
     TRY(initialise());
-    if (current_ordinal() < 0) TRY(use_primary_context(0));
+    if (current_ordinal() < 0) TRY(use_primary_context(0, call));
     return cudaError_t(context_error);
 }
 
@@ -59,5 +60,5 @@ API cudaError_t cudaGetDevice(int* ordinal) {
 // Since CUDA 12, choosing a device creates its context.
 API cudaError_t cudaSetDevice(int ordinal) {
     TRY(remember(initialise()));
-    return remember(use_primary_context(ordinal));
+    return remember(use_primary_context(ordinal, __func__));
 }

@@ -13,7 +13,7 @@ extern "C" {
 cudaError_t initialise();
 
 // Also makes the primary context current on a thread that has none.
-cudaError_t bind_context();
+cudaError_t bind_context(const char* call);
 
 // Keeps a failure for cudaGetLastError, and returns it.
 cudaError_t remember(cudaError_t result);
@@ -31,7 +31,7 @@ cudaError_t counted(const char* name, Body body) {
 
 template <class Body>
 cudaError_t runtime_call(const char* name, Body body) {
-    cudaError_t failure = bind_context();
+    cudaError_t failure = bind_context(name);
     return remember(failure ? failure : counted(name, body));
 }
 

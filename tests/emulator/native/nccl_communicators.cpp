@@ -40,7 +40,7 @@ static uint64_t exchange_on_host(ncclComm& comm, const void* data, size_t bytes)
 
 static ncclResult_t join(ncclComm_t* made, const std::string& name, int size, int rank) {
     if (size > MAX_RANKS || rank < 0 || rank >= size) return ncclInvalidArgument;
-    if (bind_context()) return ncclUnhandledCudaError;
+    if (bind_context("ncclCommInitRank")) return ncclUnhandledCudaError;
     std::string path = "/dev/shm/emulated-nccl-" + name;
     int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (file < 0) return ncclSystemError;

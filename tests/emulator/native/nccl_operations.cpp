@@ -42,7 +42,7 @@ static Time run_group(const std::vector<Operation>& operations, Time clock) {
 // Launches on one communicator run in order, whatever their streams. That wait is NCCL's own, so
 // the log leaves it out.
 static cudaError_t launch_group(ncclComm& comm, std::vector<Operation>& operations) {
-    TRY(bind_context());
+    TRY(bind_context("ncclGroupEnd"));
     cudaStream_t handle = operations[0].stream;
     bool captured = capture_status(handle) != cudaStreamCaptureStatusNone;
     if (captured)

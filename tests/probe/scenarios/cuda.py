@@ -1,7 +1,12 @@
-"""Jobs on the stand-in driver."""
+"""Jobs on the emulated GPU. Their optimizer is on the CPU, so they launch only what they say."""
 
+import contextlib
+import ctypes
+import functools
+import io
+import json
 import os
-import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -10,18 +15,52 @@ from torch.utils.data import DataLoader
 from gpuvitals.probe import watch
 from gpuvitals.probe.cuda import cupti as cupti_module
 from gpuvitals.probe.cuda import watch as cuda_watch
-from tests.probe.scenarios import cuda_torch
-from tests.probe.scenarios.cuda_torch import Cupti, Event, launch, libcuda, use_gpu
+from tests.emulator import truth
+from tests.probe.scenarios import runner
 from tests.probe.scenarios.runner import (
     folder,
     join_group,
     main,
     own_page,
     probe_state,
-    scenario,
     tiny_optimizer,
     until,
 )
+
+MIB = 2**20
+HOUR = 3600 * 10**9
+KEPT_UNTIL_EXIT = []
+
+
+def scenario(function):
+    """Also leaves the emulator's log in the scenario's folder."""
+
+    @functools.wraps(function)
+    def logged():
+        try:
+            return function()
+        finally:
+            (folder() / "truth").write_text(json.dumps(truth.log()))
+
+    return runner.scenario(logged)
+
+
+def use_gpu(ordinal=0):
+    torch.cuda.init()
+    torch.cuda.set_device(ordinal)
+
+
+def allocate(mib):
+    return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+
+
+def launch(count):
+    for _ in range(count):
+        torch.cuda._sleep(0)
+
+
+def cupti_count(name):
+    return truth.counters().get(f"cupti_{name}", 0)
 
 
 def start(method="auto", every_step=True):
@@ -48,16 +87,21 @@ def cpu_job():
 
 @scenario
 def no_context_yet():
-    use_gpu(context=False)
+    torch.cuda.init()
     repeat(start())
 
 
 @scenario
 def canary():
-    use_gpu(ordinal=1)["num_ooms"] = 2
-    cupti = Cupti()
+    use_gpu(ordinal=1)
+    for _ in range(2):
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            allocate(9000)
+    allocate(100)  # Its block stays reserved, and is too small for the next.
+    allocate(300)
+    KEPT_UNTIL_EXIT.append(allocate(100))
     repeat(start(every_step=False), 50)
-    return cupti.counter("subscriptions")
+    return cupti_count("subscriptions")
 
 
 @scenario
@@ -86,6 +130,15 @@ def busy_gpu():
 
 
 @scenario
+def behind_a_long_kernel():
+    use_gpu()
+    step = start()
+    step()
+    torch.cuda._sleep(HOUR)
+    repeat(step)
+
+
+@scenario
 def failing_gpu():
     use_gpu(ordinal=3)
     repeat(start())
@@ -93,62 +146,26 @@ def failing_gpu():
 
 @scenario
 def out_of_memory():
-    stats = use_gpu()
+    use_gpu()
     start()()
-    stats["num_ooms"] = 1
-    raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+    allocate(10**6)
 
 
-@scenario
-def host_runs_ahead():
-    use_gpu()
-    cuda_torch.treat_tensors_as_on_gpu()
-    step = start()
-    join_group()
-    Event.held = True
-    for _ in range(3):
-        dist.all_reduce(torch.ones(4))
-        dist.all_reduce(torch.ones(4), async_op=True).wait()
-        step()
-    page = own_page()
-    behind = [page.step(n)["timing"] for n in (1, 2, 3)], len(page.seconds("collective"))
-    Event.held = False
-    step()
-    return behind
-
-
-def capture_on(stream):
-    use_gpu()
-    cuda_torch.treat_tensors_as_on_gpu()
-    step = start()
-    join_group()
-    dist.all_reduce(torch.ones(4))  # Its events are pending when the capture begins.
+def captured_graph():
+    """Unlike `torch.cuda.graph`, this does not synchronise."""
     graph = torch.cuda.CUDAGraph()
-    if stream is cuda_torch.STREAM:  # As a library would that does not go through torch.
-        type(graph).capture_begin.__wrapped__(graph, stream)
-    else:
-        graph.capture_begin(stream)
-    dist.all_reduce(torch.ones(4))
-    step()
-    time.sleep(0.6)  # The probe's thread runs too.
-    graph.capture_end()
-    step()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        launch(3)
+        graph.capture_end()
+    return graph
 
 
-@scenario
-def capture_on_this_stream():
-    capture_on(cuda_torch.STREAM)
-
-
-@scenario
-def capture_on_another_stream():
-    capture_on(cuda_torch.SIDE_STREAM)
-
-
-def step_until(step, check):
+def step_until(step, check, graph=None):
     def work():
         launch(5)
-        libcuda.cuGraphLaunch(None, None)
+        if graph is not None:
+            graph.replay()
         step()
 
     until(lambda: check(own_page()), work)
@@ -157,45 +174,38 @@ def step_until(step, check):
 @scenario
 def cupti_windows():
     use_gpu()
-    cupti, step = Cupti(), start("cupti")
+    graph, step = captured_graph(), start("cupti")
     cupti_module._LEAST_PAUSE = cupti_module._LONGEST_PAUSE = 10**15
     step()
-    step_until(step, lambda page: page.series("cuda_launch"))
-    during = cupti.counter("callbacks")
+    step_until(step, lambda page: page.series("cuda_launch"), graph)
+    during = cupti_count("callbacks")
     launch(5)
     step()
-    return during, cupti.counter("callbacks")
+    return during, cupti_count("callbacks")
 
 
 @scenario
 def cupti_then_profiler():
     use_gpu()
-    cupti, statuses = Cupti(), []
-    profiler = torch.autograd.profiler
-    prepare = profiler._prepare_profiler
-
-    def prepare_as_on_a_gpu(*args, **kwargs):
-        statuses.append(cupti.subscribe())
-        return prepare(*args, **kwargs)
-
-    profiler._prepare_profiler = prepare_as_on_a_gpu
     step = start("cupti")
     step()
     step_until(step, lambda page: page.series("cuda_launch"))
     with torch.profiler.profile() as trace:
         torch.ones(1).add(1)
     step()
-    return statuses, any(event.name == "aten::add" for event in trace.events())
+    traced = any(event.name == "aten::add" for event in trace.events())
+    return cupti_count("subscriptions"), cupti_count("refusals"), traced
 
 
 @scenario
 def profiler_then_cupti():
     use_gpu()
-    cupti, step = Cupti(), start("cupti")
+    step = start("cupti")
     with torch.profiler.profile():
         pass
+    before = cupti_count("subscriptions")
     repeat(step)
-    return cupti.counter("subscriptions")
+    return cupti_count("subscriptions") - before, cupti_count("refusals")
 
 
 def until_canary():
@@ -207,7 +217,9 @@ def until_canary():
 @scenario
 def cupti_taken():
     use_gpu()
-    Cupti().subscribe()
+    callback = ctypes.CDLL(None).getpid  # As another profiler would. Nothing ever calls it.
+    cupti = ctypes.CDLL("libcupti.so")
+    assert cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), callback, None) == 0
     until_canary()
 
 
@@ -215,12 +227,14 @@ def cupti_taken():
 def no_compiler():
     os.environ.update(CC="no-such-compiler", XDG_CACHE_HOME=str(folder()))
     use_gpu()
-    Cupti()
     until_canary()
 
 
 @scenario
 def no_cupti():
+    # Every CUDA wheel of torch links to CUPTI, but a build from source need not.
+    maps = Path("/proc/self/maps").read_text().replace("libcupti", "libother")
+    cupti_module.open = lambda *args, **kwargs: io.StringIO(maps)
     use_gpu()
     until_canary()
 
@@ -228,7 +242,6 @@ def no_cupti():
 @scenario
 def cupti_with_a_loader():
     use_gpu()
-    Cupti()
     step, batches = start("cupti"), iter(DataLoader(range(10**6)))
     cupti_module._LEAST_PAUSE = cupti_module._LONGEST_PAUSE = 10**15
     next(batches)
@@ -242,20 +255,6 @@ def cupti_with_a_loader():
         if number == 0:  # The pause ends during a step, as it nearly always does.
             timer._next_window = 0
         step()
-
-
-@scenario
-def pipeline_stage():
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    use_gpu()
-    cuda_torch.treat_tensors_as_on_gpu()
-    step = start()
-    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
-    posted = dist.irecv(torch.ones(4), 1)
-    dist.send(torch.ones(4), 1)
-    posted.wait()
-    step()
 
 
 @scenario

@@ -1,10 +1,20 @@
 /* The CUDA driver's entry points, devices, contexts and memory. */
-#include "cuda_context.h"
+#include "state.h"
 
 #include <dlfcn.h>
 
 #include "cuda_emulation.h"
 
+enum {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    DEVICE_UNAVAILABLE = 46,
+    NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
+    INVALID_CONTEXT = 201,
+};
 enum { MODE_DEFAULT, MODE_PROHIBITED = 2, MODE_EXCLUSIVE = 3 };
 enum { ATTRIBUTE_COMPUTE_MODE = 20, ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
 enum { STACK_DEPTH = 16 };
@@ -20,7 +30,11 @@ static OpenContext primaries[MAX_GPUS];
 static __thread CUcontext stack[STACK_DEPTH];
 static __thread int depth;
 
-/* Declares `gpu`. */
+/* Both declare `gpu`, which is a position in the state. */
+#define ENTER_CONTEXT(name)  \
+    int gpu = current_gpu(); \
+    ENTER(name, gpu);        \
+    if (gpu == NO_GPU) return INVALID_CONTEXT
 #define ENTER_ORDINAL(name, ordinal)                                                  \
     int gpu = (ordinal) >= 0 && (ordinal) < visible_count ? visible[ordinal] : NO_GPU; \
     ENTER(name, gpu);                                                                 \
@@ -183,7 +197,7 @@ int current_ordinal(void) {
     return context && context->references ? context->ordinal : -1;
 }
 
-int current_gpu(void) {
+static int current_gpu(void) {
     int ordinal = current_ordinal();
     return ordinal < 0 ? NO_GPU : visible[ordinal];
 }

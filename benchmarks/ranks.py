@@ -11,7 +11,7 @@ import sys
 import time
 
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Group, Timing
+from gpuvitals.probe.layout import Group, TimedStep
 from gpuvitals.probe.page import PageWriter
 
 STEP_SECONDS = 0.2
@@ -47,7 +47,8 @@ def train(folder, job_id, rank, uuids):
             page.collective_series(0, op).record_transfer(duration, 2**24)
         for field in (Group.ENQUEUED, Group.STARTED, Group.COMPLETED):
             page.groups[0][field] = max(page.groups[0][field], 0) + len(OPS)
-        page.time_step(page.end_step(now, Timing.PENDING), sum(durations), {0: sum(durations)})
+        waited, duration = sum(durations), round(STEP_SECONDS * 1e9)
+        page.add_timed_step(TimedStep(page.end_step(now), duration, 0, waited, {0: (waited, 0)}))
     page.exited(0, time.monotonic_ns())
 
 

@@ -15,7 +15,8 @@ page.write_note(layout.RENDEZVOUS, {"job_id": sys.argv[1]})
 
 def step():
     page.loader_waited(3_000_000, time.monotonic_ns())
-    page.time_step(page.end_step(time.monotonic_ns()), 0, {})
+    number = page.end_step(time.monotonic_ns())
+    page.add_timed_step(layout.TimedStep(number, 10_000_000, 3_000_000, 0, {}))
     page.heartbeat(time.monotonic_ns())
 
 

@@ -11,7 +11,7 @@ from gpuvitals.jobs.document import training_json
 from gpuvitals.jobs.grouping import RENDEZVOUS_PATIENCE
 from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
 from gpuvitals.probe.layout import Device as Memory
-from gpuvitals.probe.layout import Group, Header, Step, Timing
+from gpuvitals.probe.layout import Group, Header, TimedStep
 from gpuvitals.workloads.model import NOBODY, Owner
 from tests.support.tools import require_root
 
@@ -99,13 +99,14 @@ def test_each_timed_step_is_read_once_even_if_timed_late_or_across_the_rings_end
     reader = PageReader(writer.path)
 
     def numbers():
-        return [entry[Step.NUMBER] for entry in reader.new_steps(reader.read())]
+        return [step.number for step in reader.new_steps(reader.read())]
 
     assert numbers() == list(range(122 - RECENT_STEPS, 122))
     writer.step(times=10)
-    late = writer.page.end_step(bench.clock.ns + 10**12, Timing.PENDING)
+    late = writer.page.end_step(bench.clock.ns + 10**12)
+    writer.step(times=500, timed=False)  # The host is far ahead of its GPU.
     assert numbers() == list(range(122, 132))
-    writer.page.time_step(late, 5, {})
+    writer.page.add_timed_step(TimedStep(late, 9, 0, 5, {}))
     assert (numbers(), numbers()) == ([late], [])
     reader.close()
 

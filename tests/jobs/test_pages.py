@@ -1,6 +1,7 @@
 """Bad pages are skipped and counted, and never take a good one with them."""
 
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -18,15 +19,21 @@ from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.collectors.rank_memory import RankMemoryCollector
 from gpuvitals.devices.model import AVAILABLE, Driver
 from gpuvitals.jobs.document import training_json
-from gpuvitals.jobs.pages import shelf
+from gpuvitals.jobs.pages import shelf, version1
+from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
 from gpuvitals.probe import layout
 from gpuvitals.probe.layout import PAGE_BYTES, WORD, Header, Series
 from gpuvitals.snapshot import Snapshot
 from tests.support.pages import Bench
 
-# Written once by the probe of page format 1. Never regenerate it: jobs outlive upgrades.
-VERSION_1 = gzip.decompress((Path(__file__).parent / "version-1.page.gz").read_bytes())
-NOTES = (layout.IDENTITY, layout.CATALOGUE, layout.PARTS, layout.STACK, layout.RENDEZVOUS)
+# Each was written once, by the probe of its format. Never regenerate one: jobs outlive upgrades.
+PAGES = {
+    version: gzip.decompress((Path(__file__).parent / f"version-{version}.page.gz").read_bytes())
+    for version in range(1, layout.VERSION + 1)
+}
+REGIONS = {1: version1.REGIONS, 2: layout.REGIONS}
+CURRENT = PAGES[layout.VERSION]
+NOTES = ("identity", "catalogue", "parts", "stack", "rendezvous")
 FOREVER = 1e12
 
 
@@ -42,21 +49,33 @@ def with_note(data, note, text):
     return data[: note.offset * WORD] + packed + data[note.offset * WORD + len(packed) :]
 
 
-def note_of(note):
-    length, _ = layout.NOTE_HEAD.unpack_from(VERSION_1, note.offset * WORD)
-    return json.loads(VERSION_1[note.offset * WORD + layout.NOTE_HEAD.size :][:length])
+def note_of(note, page=CURRENT):
+    length, _ = layout.NOTE_HEAD.unpack_from(page, note.offset * WORD)
+    return json.loads(page[note.offset * WORD + layout.NOTE_HEAD.size :][:length])
 
 
 def skipped(training):
     return {reason: count for reason, count in training.pages_skipped.items() if count}
 
 
-def test_a_version_1_page_still_opens(bench):
-    (bench.folder / "old.page").write_bytes(VERSION_1)
+@pytest.mark.parametrize("version", PAGES)
+def test_the_timed_steps_of_every_version_are_read_once(tmp_path, version):
+    (tmp_path / "old.page").write_bytes(PAGES[version])
+    with contextlib.closing(PageReader(str(tmp_path / "old.page"))) as reader:
+        steps = reader.new_steps(reader.read())
+        assert reader.new_steps(reader.read()) == []
+    assert [step.number for step in steps] == list(range(202 - RECENT_STEPS, 202))
+    assert steps[-1][1:] == (100_000_000, 10_000_000, 20_000_000, {0: (20_000_000, 1000)}, 0)
+
+
+@pytest.mark.parametrize("version", PAGES)
+def test_a_page_of_every_version_still_opens(bench, version):
+    (bench.folder / "old.page").write_bytes(PAGES[version])
     bench.restart(job_retention=FOREVER, latency_window=FOREVER)
     (job,) = training_json(bench.sample())["jobs"]
     (rank,) = job["ranks"]
-    assert (job["job_id"], job["world_size"], rank["rank"], rank["steps"]) == ("v1", 4, 2, 201)
+    assert job["job_id"] == f"v{version}"
+    assert (job["world_size"], rank["rank"], rank["steps"]) == (4, 2, 201)
     assert (rank["process_state"], rank["host"], rank["uuid"]) == ("crashed", "node-a", "GPU-a")
     medians = [rank[name]["p50_ms"] for name in ("step", "dataloader_wait", "all_reduce")]
     assert medians == pytest.approx([100, 10, 20], rel=0.01)
@@ -71,19 +90,22 @@ def test_a_version_1_page_still_opens(bench):
 
 BAD_CONTENTS = {
     "empty": (b"", "truncated"),
-    "cut short": (VERSION_1[:5000], "truncated"),
-    "too long": (VERSION_1 + b"\0", "oversized"),
+    "cut short": (CURRENT[:5000], "truncated"),
+    "too long": (CURRENT + b"\0", "oversized"),
     "zeros": (bytes(PAGE_BYTES), "corrupt"),
-    "newer": (with_words(VERSION_1, [(Header.VERSION, 2)]), "newer_version"),
-    "newer and larger": (with_words(VERSION_1, [(Header.VERSION, 2)]) * 2, "newer_version"),
-    "negative steps": (with_words(VERSION_1, [(Header.STEPS, -1)]), "corrupt"),
-    "wild buckets": (with_words(VERSION_1, [(layout.SERIES_AT + Series.HIGH, 2**40)]), "corrupt"),
-    "bad checksum": (with_words(VERSION_1, [(layout.IDENTITY.offset + 2, 7)]), "corrupt"),
-    "deep nesting": (with_note(VERSION_1, layout.RENDEZVOUS, b"[" * 100_000), "corrupt"),
-    "huge number": (with_note(VERSION_1, layout.RENDEZVOUS, b"9" * 100_000), "corrupt"),
+    "newer": (with_words(CURRENT, [(Header.VERSION, layout.VERSION + 1)]), "newer_version"),
+    "newer and larger": (
+        with_words(CURRENT, [(Header.VERSION, layout.VERSION + 1)]) * 2,
+        "newer_version",
+    ),
+    "negative steps": (with_words(CURRENT, [(Header.STEPS, -1)]), "corrupt"),
+    "wild buckets": (with_words(CURRENT, [(layout.SERIES_AT + Series.HIGH, 2**40)]), "corrupt"),
+    "bad checksum": (with_words(CURRENT, [(layout.IDENTITY.offset + 2, 7)]), "corrupt"),
+    "deep nesting": (with_note(CURRENT, layout.RENDEZVOUS, b"[" * 100_000), "corrupt"),
+    "huge number": (with_note(CURRENT, layout.RENDEZVOUS, b"9" * 100_000), "corrupt"),
     "rank outside the job": (
         with_note(
-            VERSION_1, layout.IDENTITY, json.dumps(note_of(layout.IDENTITY) | {"rank": 4}).encode()
+            CURRENT, layout.IDENTITY, json.dumps(note_of(layout.IDENTITY) | {"rank": 4}).encode()
         ),
         "corrupt",
     ),
@@ -116,13 +138,13 @@ def test_bad_contents_are_skipped_and_counted_once(bench, name):
     ],
 )
 def test_only_plain_files_are_opened(bench, tmp_path, make, reason):
-    (tmp_path / "elsewhere").write_bytes(VERSION_1)
+    (tmp_path / "elsewhere").write_bytes(CURRENT)
     make(tmp_path / "elsewhere", bench.folder / "bad.page")
     assert_skipped_once(bench, reason)
 
 
 def test_a_terabyte_is_refused_unread(bench):
-    (bench.folder / "bad.page").write_bytes(VERSION_1)
+    (bench.folder / "bad.page").write_bytes(CURRENT)
     os.truncate(bench.folder / "bad.page", 2**40)
     assert_skipped_once(bench, "oversized")
 
@@ -199,13 +221,17 @@ def assert_survives(folder, data):
         assert len({(s.name, *s.labels.items()) for s in samples}) == len(samples)
 
 
-_WORDS_IN_USE = [i for i, word in enumerate(memoryview(VERSION_1).cast("q")) if word]
-words = (
-    st.integers(2, layout.HEADER_WORDS)
-    | st.sampled_from([word for word in _WORDS_IN_USE if word < layout.RING_AT])
-    | st.sampled_from([word for word in _WORDS_IN_USE if word >= layout.SERIES_AT])
-    | st.sampled_from(_WORDS_IN_USE)
-)
+@functools.cache
+def words(version):
+    in_use = [i for i, word in enumerate(memoryview(PAGES[version]).cast("q")) if word]
+    return (
+        st.integers(2, layout.HEADER_WORDS)
+        | st.sampled_from([word for word in in_use if word < REGIONS[version].ring_at])
+        | st.sampled_from([word for word in in_use if word >= REGIONS[version].series_at])
+        | st.sampled_from(in_use)
+    )
+
+
 numbers = st.sampled_from([0, 1, -1, 2**63 - 1, -(2**63)]) | st.integers(-(2**63), 2**63 - 1)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
@@ -217,9 +243,10 @@ values = st.recursive(
 
 
 @settings(max_examples=200)
-@given(changes=st.lists(st.tuples(words, numbers), min_size=1, max_size=4))
-def test_fuzzed_numbers(tmp_path, changes):
-    assert_survives(tmp_path, with_words(VERSION_1, changes))
+@given(version=st.sampled_from(list(PAGES)), data=st.data())
+def test_fuzzed_numbers(tmp_path, version, data):
+    changes = data.draw(st.lists(st.tuples(words(version), numbers), min_size=1, max_size=4))
+    assert_survives(tmp_path, with_words(PAGES[version], changes))
 
 
 def places_in(value):
@@ -231,10 +258,11 @@ def places_in(value):
 
 
 @settings(max_examples=200)
-@given(note=st.sampled_from(NOTES), data=st.data())
-def test_fuzzed_notes_with_good_checksums(tmp_path, note, data):
-    contents = note_of(note)
+@given(version=st.sampled_from(list(PAGES)), name=st.sampled_from(NOTES), data=st.data())
+def test_fuzzed_notes_with_good_checksums(tmp_path, version, name, data):
+    note = getattr(REGIONS[version], name)
+    contents = note_of(note, PAGES[version])
     places = list(places_in(contents))
     parent, key = places[data.draw(st.integers(0, len(places) - 1))]
     parent[key] = data.draw(values)
-    assert_survives(tmp_path, with_note(VERSION_1, note, json.dumps(contents).encode()))
+    assert_survives(tmp_path, with_note(PAGES[version], note, json.dumps(contents).encode()))

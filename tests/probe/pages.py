@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Device, Group, Header, Series, Step, StepGroup
+from gpuvitals.probe.layout import Device, Group, Header, Series, Step
 
 
 class Page:
@@ -57,12 +57,22 @@ class Page:
         counts = self._words[series["at"] + Series.BUCKETS :][: layout.BUCKET_COUNT]
         return [layout.bucket_seconds(i) for i, count in enumerate(counts) for _ in range(count)]
 
+    @property
+    def timed_steps(self):
+        """The ring's entries, by step number."""
+        count, steps = self.header["timed_steps"], {}
+        for index in range(max(count - layout.RING_STEPS, 0), count):
+            at = layout.RING_AT + index % layout.RING_STEPS * layout.STEP_WORDS
+            cells = self._words[at + Step.GROUPS : at + layout.STEP_WORDS]
+            groups = [
+                {"collective_time": cells[2 * slot], "bytes": cells[2 * slot + 1]}
+                for slot in range(len(self.groups))
+            ]
+            steps[self._words[at]] = {**self._row(Step, at), "groups": groups}
+        return steps
+
     def step(self, number):
-        at = layout.RING_AT + number % layout.RING_STEPS * layout.STEP_WORDS
-        step = self._row(Step, at)
-        assert step["number"] == number
-        cells = range(at + Step.GROUPS, at + layout.STEP_WORDS, layout.STEP_GROUP_WORDS)
-        return {**step, "groups": [self._row(StepGroup, cell) for cell in cells]}
+        return self.timed_steps[number]
 
     def failed_parts(self):
         return {name: p["reason"] for name, p in self.parts.items() if p["status"] == "failed"}

@@ -22,6 +22,8 @@ def jobs(tmp_path_factory):
         ("bug_in_begin", "collectives"),
         ("bug_in_open_step", "collectives"),
         ("bug_in_issued", "collectives"),
+        ("bug_in_open_wait", "collectives"),
+        ("bug_in_close_wait", "collectives"),
         ("bug_in_end", "collectives"),
         ("bug_in_poll", "progress"),
         ("bug_in_meet", "rendezvous"),
@@ -66,7 +68,7 @@ def test_completions_that_nothing_reports_are_unknown_and_not_stale(jobs):
         ("folder_is_read_only", "cannot write in /proc/self/fdinfo"),
         ("folder_is_full", "No space left"),
         ("folder_never_answers", "does not answer"),
-        ("bug_in_map", "a bug"),
+        ("bug_in_write_header", "a bug"),
     ],
 )
 def test_with_no_page_the_job_runs_after_one_warning(jobs, name, reason):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuvitals.probe import layout, stacks
-from gpuvitals.probe.layout import UNKNOWN, Series, Timing
+from gpuvitals.probe.layout import UNKNOWN, Series, TimedStep
 from gpuvitals.probe.page import Histogram, PageWriter
 from gpuvitals.probe.parts import Parts
 from tests.probe.pages import Page
@@ -78,14 +78,18 @@ def test_a_group_too_irregular_to_describe_is_dropped(writer):
     assert writer.add_group("1", [0], "gloo") == 0
 
 
-def test_a_late_timing_does_not_land_on_the_step_that_took_its_place(writer):
-    for now in range(layout.RING_STEPS + 2):
-        writer.end_step(1000 * now, Timing.PENDING)
-    writer.time_step(2, 7, {})
-    writer.time_step(3, 9, {})
-    page = read(writer)
-    assert page.step(layout.RING_STEPS + 2)["timing"] == Timing.PENDING
-    assert (page.header["timed_step_time"], page.header["timed_collective_time"]) == (1000, 9)
+def test_the_ring_keeps_the_newest_timed_steps_however_rare_they_are(writer):
+    numbers = range(1000, 1000 * (layout.RING_STEPS + 3), 1000)
+    for number in numbers:
+        writer.add_timed_step(TimedStep(number, 10, 0, 3, {}))
+    assert list(read(writer).timed_steps) == list(numbers[2:])
+
+
+def test_time_in_graphs_stays_out_of_the_share_of_collectives(writer):
+    writer.add_timed_step(TimedStep(2, 10, 0, 3, {}))
+    writer.add_timed_step(TimedStep(3, 10, 0, 9, {}, graph_time=8))
+    header = read(writer).header
+    assert (header["timed_step_time"], header["timed_collective_time"]) == (10, 3)
 
 
 @pytest.mark.parametrize("character", ["x", '"', "\\", "\n", "😀", "\udc80"])

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Exit, Phase, Timing
+from gpuvitals.probe.layout import Exit, Phase
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow
@@ -32,10 +32,10 @@ def test_many_collectives_are_all_counted_while_the_dispatcher_is_left_alone(job
     assert [intercepted for intercepted, _ in job.results] == [False, False]
     for page in job.pages:
         assert page.header["stride"] == 1024
-        assert page.groups[0]["enqueued"] == 2 + 11 * MANY
-        assert page.step(10)["groups"][0]["enqueued"] == 2 + 10 * MANY
-        assert page.step(10)["timing"] == Timing.UNTIMED
-        assert page.series("collective", op="all_reduce")["calls"] == 8 * MANY
+        assert page.groups[0]["enqueued"] == 2 + 15 * MANY
+        assert page.groups[0]["at_step_end"] == 2 + 15 * MANY
+        assert list(page.timed_steps) == list(range(2, 13))
+        assert page.series("collective", op="all_reduce")["calls"] == 12 * MANY
 
 
 def test_a_hang_in_an_untimed_step_still_shows_who_is_behind(jobs):
@@ -47,16 +47,16 @@ def test_all_ranks_time_the_same_steps_and_other_threads_are_unharmed(jobs):
     job = jobs["stride_cycles"]
     assert job.results
     for page in job.pages:
-        timed = [n for n in range(1, 21) if page.step(n)["timing"] == Timing.TIMED]
-        assert timed == [*range(1, 9), *range(10, 21, 2)]
+        timed = [number for number in page.timed_steps if number <= 20]
+        assert timed == [*range(2, 13), *range(14, 21, 2)]
         assert [group["enqueued"] for group in page.groups] == [30 * MANY, 200]
 
 
 def test_overlapping_collectives_count_once_in_the_step(jobs):
     job = jobs["late_rank"]
     page = job.pages[0]
-    unions = [page.step(number)["collective_time"] for number in range(1, 9)]
-    assert all(0 < union <= job.results[0][n] for n, union in enumerate(unions))
+    unions = [page.step(number)["collective_time"] for number in range(2, 9)]
+    assert all(0 < union <= job.results[0][n] for n, union in enumerate(unions, 1))
     assert page.series("collective")["sum"] > 1.5 * sum(unions)
 
 
@@ -74,8 +74,8 @@ def test_a_destroyed_group_is_freed_and_its_successor_counts_on(jobs):
 
 
 def test_groups_past_the_limit_are_dropped_and_counted(jobs):
-    assert jobs["twenty_groups"].warnings == []
-    for page in jobs["twenty_groups"].pages:
+    assert jobs["too_many_groups"].warnings == []
+    for page in jobs["too_many_groups"].pages:
         assert (len(page.groups), page.header["dropped"]) == (layout.MAX_GROUPS, 4)
 
 

@@ -1,54 +1,70 @@
+"""Which steps are timed. The jobs here are arithmetic; benchmarks.probe_overhead has real ones."""
+
+import random
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuvitals.probe.collectives import sampling
-from gpuvitals.probe.collectives.ledger import union
 
-MILLISECOND = 1_000_000
+MILLISECOND, MICROSECOND = 1_000_000, 1000
 
 
-def timed_steps(collectives, milliseconds, steps=1024):
-    """`collectives` is a number for every step, or a function of the step."""
-    rule, issued, timed = sampling.Sampling(), 0, [1]
+def timed_steps(collectives, milliseconds, steps=1024, price_each=50, price_fixed=500):
+    """`collectives` and `milliseconds` are numbers, or functions of the step."""
+    rule, timed = sampling.Sampling(), [1]
+    issued = now = spent = 0
     for ended in range(1, steps):
-        issued += collectives(ended) if callable(collectives) else collectives
-        if rule.times(ended + 1, issued, round(ended * milliseconds * MILLISECOND)):
+        count = collectives(ended) if callable(collectives) else collectives
+        length = milliseconds(ended) if callable(milliseconds) else milliseconds
+        cost = (price_fixed + price_each * count) * MICROSECOND if timed[-1] == ended else 0
+        issued, now, spent = issued + count, now + round(length * MILLISECOND) + cost, spent + cost
+        if rule.times(ended + 1, issued, now, spent):
             timed.append(ended + 1)
     return timed
 
 
-@given(st.integers(1, 1000), st.floats(50, 5000))
-def test_timing_stays_in_budget_but_is_not_needlessly_rare(collectives, milliseconds):
-    stride = sampling.stride_for(collectives, milliseconds * MILLISECOND)
-    cost = sampling.cost_of_timing(collectives)
-    share = cost / (stride * milliseconds * MILLISECOND)
-    assert share <= sampling.BUDGET * 1.001
-    assert stride == 1 or share > sampling.BUDGET / 2.001
+@given(st.integers(0, 2000), st.integers(50, 5000), st.integers(10, 100), st.integers(0, 9))
+def test_timing_costs_under_a_quarter_percent_even_if_steps_keep_changing(count, ms, price, seed):
+    draw = random.Random(seed)
+    lengths = [ms * draw.choice((1, 1.5)) for _ in range(200)]
+    steps = 4096
+    timed = timed_steps(count, lambda step: lengths[step // 24], steps, price)
+    after_opening = sum(step > 64 for step in timed)
+    one_off = 2 * sampling.BURST_STEPS  # A run may be shorter than the period of its bursts.
+    cost = (after_opening - one_off) * (500 + price * count) * MICROSECOND
+    assert cost < 0.0025 * sum(lengths[step // 24] for step in range(steps)) * MILLISECOND
 
 
-@given(st.integers(1, 500), st.integers(1, 500), st.integers(10, 1000))
-def test_ranks_that_see_different_loads_still_share_the_rarer_ones_steps(few, more, milliseconds):
-    lighter, heavier = (set(timed_steps(n, milliseconds, 300)) for n in (few, few + more))
-    assert heavier <= lighter
+def test_the_stride_follows_what_timing_costs_this_rank():
+    cheap, dear = (timed_steps(100, 1000, price_each=price) for price in (15, 120))
+    assert (cheap[-1] - cheap[-2], dear[-1] - dear[-2]) == (2, 16)
+    assert set(dear) <= set(cheap)
 
 
-def test_slow_steps_steps_with_no_collective_and_short_runs_are_all_timed():
-    assert len(timed_steps(10, 500)) == len(timed_steps(0, 1)) == 1024
-    assert timed_steps(2, 50, 80) == [*range(1, 65), 72, 80]
+def test_long_steps_and_short_runs_are_all_timed():
+    assert len(timed_steps(10, 1000)) == 1024
+    assert timed_steps(2, 50, 100) == [*range(1, 65), 80, 96]
 
 
-def test_the_stride_follows_the_job_in_both_directions():
-    timed = timed_steps(lambda step: 500 if step <= 64 else 1, 500, 96)
-    assert timed == [*range(1, 9), 64, *range(73, 97)]
+def test_the_stride_follows_the_number_of_collectives_before_another_step_is_timed():
+    timed = timed_steps(lambda step: 500 if step <= 80 else 1, 500, 96)
+    assert timed == [*range(1, 13), 64, *range(85, 97)]
 
 
-def test_the_documented_strides():
-    steps = [(10, 500), (1, 50), (500, 250)]
-    assert [sampling.stride_for(n, ms * MILLISECOND) for n, ms in steps] == [1, 8, 128]
+@pytest.mark.parametrize("onset", [130, 131, 132, 133])
+def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
+    timed = timed_steps(500, lambda step: 300 if onset <= step < 400 else 250, 500)
+    for change in (onset, 400):
+        assert sum(change <= step < change + 24 for step in timed) >= 12
+    assert len(timed) < 3 * 12 + 6
 
 
-@given(st.lists(st.tuples(st.integers(-1, 1), st.integers(-20, 20), st.integers(0, 20))))
-def test_the_union_counts_each_moment_of_each_clock_once(spans):
-    intervals = sorted((clock, start, start + length, 0, 0) for clock, start, length in spans)
-    moments = {(clock, t) for clock, start, end, _, _ in intervals for t in range(start, end)}
-    assert union(intervals) == len(moments)
+def test_neither_a_checkpoint_nor_uneven_steps_start_a_burst():
+    draw = random.Random(0)
+
+    def length(step):
+        return 30_000 if step == 200 else 250 * draw.uniform(0.9, 1.1)
+
+    assert all(step <= 12 or step % 64 == 0 for step in timed_steps(500, length))

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from gpuvitals.probe.layout import UNKNOWN, Exit, Phase, Timing
+from gpuvitals.probe.layout import Exit, Phase
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow
@@ -31,11 +31,11 @@ def test_a_loader_that_sleeps_30_ms_reads_so_once_for_each_batch(jobs):
 
 def test_a_step_holds_its_wait_and_its_compute_and_the_first_has_no_length(jobs):
     page = jobs["slow_loader"].page
-    assert page.step(1)["duration"] == UNKNOWN
+    assert 1 not in page.timed_steps
     assert len(page.seconds("step")) == 39
     step = page.step(20)
     assert step["duration"] - 10_000_000 >= step["loader_wait"] >= 30_000_000
-    assert (step["timing"], step["collective_time"]) == (Timing.TIMED, 0)
+    assert step["collective_time"] == 0
     assert 0 < page.header["own_cost"] < page.series("step")["sum"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvitals.probe.layout import Exit, Timing
+from gpuvitals.probe.layout import Exit
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,6 @@ def test_gradient_traffic_is_timed_in_every_step(jobs, name):
         series = page.series("collective", op="all_reduce")
         assert series["count"] == series["calls"] >= STEPS
         step = page.step(STEPS - 1)
-        assert step["timing"] == Timing.TIMED
         assert step["collective_time"] > 0
         assert step["groups"][0]["bytes"] >= GRADIENT_BYTES
 
@@ -64,13 +63,12 @@ def test_fsdp2_shows_its_gathers_and_scatters(jobs):
     for page in jobs["fsdp2"].pages:
         assert page.series("collective", op="all_gather")["count"] >= STEPS
         assert page.series("collective", op="reduce_scatter")["count"] == STEPS
-        assert page.step(STEPS)["timing"] == Timing.TIMED
+        assert page.step(STEPS)["collective_time"] > 0
 
 
 def test_accumulation_has_two_batches_and_one_all_reduce_in_a_step(jobs):
     for page in jobs["accumulation"].pages:
         assert (page.header["steps"], page.header["batches"]) == (STEPS, 2 * STEPS)
-        assert page.step(STEPS)["batches"] == 2
         assert page.series("collective", op="all_reduce")["count"] == STEPS
 
 

@@ -7,7 +7,7 @@ import time
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Group, Timing
+from gpuvitals.probe.layout import Group, TimedStep
 from gpuvitals.probe.page import PageWriter
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY
@@ -50,12 +50,13 @@ class FakeRank:
             page.loader_waited(round(loader_ms * MS), self.clock.ns)
             page.groups[0][Group.ENQUEUED] += 1
             page.groups[0][Group.COMPLETED] = page.groups[0][Group.ENQUEUED]
-            number = page.end_step(self._at, Timing.PENDING if timed else Timing.UNTIMED)
+            number = page.end_step(self._at)
             if timed:
                 duration = round(all_reduce_ms * MS)
                 page.collective_series(0, "all_reduce").count_call(payload)
                 page.collective_series(0, "all_reduce").record_transfer(duration, payload)
-                page.time_step(number, duration, {0: duration}, {0: payload})
+                times = (round(ms * MS), round(loader_ms * MS), duration)
+                page.add_timed_step(TimedStep(number, *times, {0: (duration, payload)}))
         page.words[layout.Header.PROGRESS_AT] = self.clock.ns
         page.heartbeat(self.clock.ns)
         return self

@@ -45,7 +45,7 @@ def local_job(ranks, world_size, encoded_roster, late=None):
     def steps(rank):
         in_node = 0.05 if late in ranks and rank != late else 0.002
         in_world = 0.05 if late is not None and late not in ranks else 0.002
-        groups = {"0": GroupStep(in_world, 1000, 0), "tp": GroupStep(in_node, 10, 0)}
+        groups = {"0": GroupStep(in_world, 1000), "tp": GroupStep(in_node, 10)}
         return [StepRecord(n, 0.25, 0.0, in_node + in_world, groups) for n in range(1, STEPS + 1)]
 
     groups = (

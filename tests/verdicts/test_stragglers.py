@@ -127,8 +127,8 @@ def test_ranks_that_take_turns_at_being_late_are_not_the_network():
         ranks = []
         for rank, tracker in enumerate(trackers):
             wait = 0.002 + delay * (rank != number % 8)
-            record = StepRecord(number, 0.2 + delay, 0.0, wait, {"8x1": GroupStep(wait, 1, 0)})
-            pace = tracker.update(number * 0.3, number, [record])
+            record = StepRecord(number, 0.2 + delay, 0.0, wait, {"8x1": GroupStep(wait, 1)})
+            pace = tracker.update(number * 0.3, [record])
             ranks.append(RankState(rank, steps=number, groups=(group(everyone, 0, 0),), pace=pace))
         assert judge(ranks, 8).verdict.cause is None
 
@@ -146,8 +146,8 @@ class Steps:
         for _ in range(count):
             self.number += 1
             self.now += seconds
-            record = StepRecord(self.number, seconds, 0.0, wait, {"0": GroupStep(wait, payload, 0)})
-            pace = self.tracker.update(self.now, self.number, [record])
+            record = StepRecord(self.number, seconds, 0.0, wait, {"0": GroupStep(wait, payload)})
+            pace = self.tracker.update(self.now, [record])
         return pace
 
 
@@ -160,8 +160,8 @@ def uneven_job(late_by, steps=900):
         ranks = []
         for rank, tracker in enumerate(trackers):
             wait = max(work) - work[rank]
-            record = StepRecord(number, max(work), 0.0, wait, {"4x1": GroupStep(wait, 1, 0)})
-            pace = tracker.update(number * 0.3, number, [record])
+            record = StepRecord(number, max(work), 0.0, wait, {"4x1": GroupStep(wait, 1)})
+            pace = tracker.update(number * 0.3, [record])
             ranks.append(RankState(rank, steps=number, groups=(group(ALL, 0, 0),), pace=pace))
         verdict = judge(ranks, 4, previous=verdict).verdict
         yield verdict
@@ -202,5 +202,5 @@ def test_the_usual_wait_is_kept_until_the_payload_changes():
 def test_the_pace_expires_when_steps_stop():
     steps = Steps()
     steps.run(40)
-    assert steps.tracker.update(steps.now + 30, steps.number, []) is not None
-    assert steps.tracker.update(steps.now + 61, steps.number, []) is None
+    assert steps.tracker.update(steps.now + 30, []) is not None
+    assert steps.tracker.update(steps.now + 61, []) is None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import OPS, Group, Header, Phase, Timing
+from gpuvitals.probe.layout import OPS, Group, Header, Phase, TimedStep
 from gpuvitals.probe.layout import Device as Memory
 from gpuvitals.probe.page import PageWriter
 
@@ -146,9 +146,9 @@ class _Job:
             self._communicate(page, durations)
             for _ in range(2):
                 page.series("cuda_launch", method="canary").record(self._about(_LAUNCH, 0.35))
-            number = page.end_step(self._now, Timing.PENDING)
-            payload = sum(payload for _, payload in _COLLECTIVES)
-            page.time_step(number, sum(durations), {0: sum(durations)}, {0: payload})
+            number, waited = page.end_step(self._now), sum(durations)
+            groups = {0: (waited, sum(payload for _, payload in _COLLECTIVES))}
+            page.add_timed_step(TimedStep(number, self._now - began_at, wait, waited, groups))
             page.set_phase(Phase.COMPUTE, self._now)
             page.words[Header.OWN_COST] += _OWN_COST
 

@@ -11,35 +11,56 @@ from gpuvitals.probe.layout import Header
 _STEP = SeriesKey(STEP)
 
 
+class _LatestShare:
+    """The growth of one counter over that of another, when the second last grew."""
+
+    def __init__(self) -> None:
+        self._part = self._whole = 0
+        self._share = 0.0
+
+    def update(self, part: int, whole: int) -> float:
+        if whole > self._whole:
+            self._share = min((part - self._part) / (whole - self._whole), 1.0)
+            self._part, self._whole = part, whole
+        return self._share
+
+
 class StepAccount:
     """Splits step time into loader wait, collectives and the rest, as counters that never fall.
 
-    Steps whose collectives were not timed get the share of the latest ones that were.
+    Waiting counts only as far as it held the GPU up. Steps that were not timed get the shares of
+    the latest ones that were.
     """
 
     def __init__(self) -> None:
-        self._whole = self._loader = self._timed = self._in_collectives = 0
-        self._share = self._collective = self._compute = 0.0
+        self._whole = self._host_loader = self._timed = self._timed_steps = 0
+        self._in_graphs = False
+        self._collective_share, self._hidden_share = _LatestShare(), _LatestShare()
+        self._loader = self._collective = self._compute = 0.0
 
     def update(self, contents: Contents) -> Breakdown:
         front = contents.front
         failed = {part.name for part in contents.text.parts if part.status == "failed"}
         whole = contents.series.get(_STEP, NOTHING).nanoseconds
-        loader = front[Header.STEP_LOADER_WAIT]
-        timed, in_collectives = front[Header.TIMED_STEP_TIME], front[Header.TIMED_COLLECTIVE_TIME]
-        if timed > self._timed:
-            self._share = (in_collectives - self._in_collectives) / (timed - self._timed)
-            self._timed, self._in_collectives = timed, in_collectives
-        if "collectives" in failed:
-            self._share = 0.0
-        # An asynchronous collective can overlap a wait for the loader, which then comes first.
-        elapsed = whole - self._whole
-        self._collective += max(min(self._share * elapsed, elapsed - (loader - self._loader)), 0)
-        self._compute = max(self._compute, whole - loader - self._collective)
-        self._whole, self._loader = whole, loader
-        has_loader = (front[Header.BATCHES] or loader) and "dataloader" not in failed
+        host_loader, timed = front[Header.STEP_LOADER_WAIT], front[Header.TIMED_STEP_TIME]
+        share = self._collective_share.update(front[Header.TIMED_COLLECTIVE_TIME], timed)
+        # A timed step that adds no time had its collectives in a CUDA graph, out of sight.
+        if front[Header.TIMED_STEPS] > self._timed_steps:
+            self._in_graphs = timed == self._timed
+        self._timed_steps, self._timed = front[Header.TIMED_STEPS], timed
+        has_collectives = timed and not self._in_graphs and "collectives" not in failed
+        hidden = self._hidden_share.update(
+            front[Header.TIMED_HIDDEN_LOADER_WAIT], front[Header.TIMED_LOADER_WAIT]
+        )
+        elapsed, loader = whole - self._whole, (host_loader - self._host_loader) * (1 - hidden)
+        self._whole, self._host_loader = whole, host_loader
+        self._loader += loader
+        if has_collectives:
+            self._collective += max(min(share * elapsed, elapsed - loader), 0)
+        self._compute = max(self._compute, whole - self._loader - self._collective)
+        has_loader = (front[Header.BATCHES] or host_loader) and "dataloader" not in failed
         return Breakdown(
-            loader / 1e9 if has_loader else None,
-            self._collective / 1e9 if timed and "collectives" not in failed else None,
+            self._loader / 1e9 if has_loader else None,
+            self._collective / 1e9 if has_collectives else None,
             self._compute / 1e9,
         )

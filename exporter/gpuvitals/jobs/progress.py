@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpuvitals.jobs.pages.reader import Contents, Words
+from gpuvitals.jobs.pages.reader import Contents
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, GroupStep, StepRecord
-from gpuvitals.probe.layout import OPS, STEP_GROUP_WORDS, Group, Header, Phase, Step
+from gpuvitals.probe.layout import OPS, Group, Header, Phase, TimedStep
 
 _PHASES: dict[int, str] = {
     Phase.STARTING: "starting",
@@ -35,6 +35,10 @@ def groups(contents: Contents) -> tuple[GroupState, ...]:
     for group, row in contents.group_rows():
         op = row[Group.LAST_OP]
         describes_last = 0 <= op < len(OPS) and row[Group.LAST_NUMBER] == row[Group.ENQUEUED]
+        oldest_op = row[Group.OLDEST_OP]
+        describes_oldest = (
+            0 <= oldest_op < len(OPS) and row[Group.OLDEST_NUMBER] == row[Group.COMPLETED] + 1
+        )
         states[group.name] = GroupState(
             name=group.name,
             size=group.size,
@@ -47,22 +51,21 @@ def groups(contents: Contents) -> tuple[GroupState, ...]:
             transfers=max(row[Group.TRANSFERS], 0),
             last_op=OPS[op] if describes_last else "",
             last_bytes=known(row[Group.LAST_BYTES]) if describes_last else None,
+            at_step_end=known(row[Group.AT_STEP_END]),
+            pending=row[Group.PENDING] > 0,
+            oldest_op=OPS[oldest_op] if describes_oldest else "",
+            oldest_bytes=known(row[Group.OLDEST_BYTES]) if describes_oldest else None,
         )
     return tuple(states.values())
 
 
-def step_record(contents: Contents, entry: Words) -> StepRecord:
-    by_group = {}
-    cell = int(Step.GROUPS)
-    for group in contents.text.catalogue.groups:
-        enqueued, nanoseconds, size = entry[cell : cell + STEP_GROUP_WORDS]
-        if min(enqueued, nanoseconds, size) >= 0:
-            by_group[group.name] = GroupStep(nanoseconds / 1e9, size, enqueued)
-        cell += STEP_GROUP_WORDS
+def step_record(contents: Contents, step: TimedStep) -> StepRecord:
+    groups = contents.text.catalogue.groups
     return StepRecord(
-        entry[Step.NUMBER],
-        entry[Step.DURATION] / 1e9,
-        entry[Step.LOADER_WAIT] / 1e9,
-        entry[Step.COLLECTIVE_TIME] / 1e9,
-        by_group,
+        step.number,
+        step.duration / 1e9,
+        step.loader_wait / 1e9,
+        step.collective_time / 1e9,
+        {groups[slot].name: GroupStep(ns / 1e9, size) for slot, (ns, size) in step.groups.items()},
+        in_graphs=step.graph_time > 0,
     )

@@ -104,7 +104,7 @@ class RankTracker:
         contents = page.contents
         front, identity = contents.front, contents.text.identity
         groups = progress.groups(contents)
-        uuid = self._gpu(gpus)
+        uuid, blocked_since = self._gpu(gpus), front[Header.BLOCKED_SINCE]
         return RankState(
             rank=identity.rank,
             life=page.life,
@@ -116,6 +116,7 @@ class RankTracker:
             steps=front[Header.STEPS],
             batches=front[Header.BATCHES],
             idle_seconds=self._idle_seconds(groups, now),
+            blocked_seconds=now.age_of(blocked_since) if blocked_since > 0 else 0.0,
             heartbeat_seconds=now.age_of(front[Header.HEARTBEAT_AT]),
             ended_seconds=None if page.ended_at is None else now.monotonic - page.ended_at,
             error=identity.exception,

@@ -12,7 +12,10 @@ import sys
 from time import monotonic_ns
 from typing import Any, Callable
 
+from .collectives import recorder
+from .collectives.buckets import Buckets
 from .collectives.override import Override
+from .collectives.waits import WaitHooks
 from .cuda.interlocks import Interlocks
 from .exits import ExitWatch
 from .hooking import after_import
@@ -29,7 +32,9 @@ class Attachment:
         self.session: Session | None = None
         self.has_optimizer = False
         self.override = Override(self)
-        self.interlocks = Interlocks()
+        self.wait_hooks = WaitHooks(self)
+        self.buckets = Buckets()
+        self.interlocks = Interlocks(self)
         self.at_exit: Callable[[], object] = lambda: None
         self._silent = False
         self._inherited: list[Session] = []
@@ -41,6 +46,7 @@ class Attachment:
         os.register_at_fork(after_in_child=self._forked)
         self.parts.call("exit", ExitWatch(self).install)
         self.parts.call("cuda", self.interlocks.install, self.torch)
+        self.parts.call("progress", recorder.switch_on, self.torch)
         if "torch._dynamo" not in sys.modules:
             self._hook()
         after_import("torch._dynamo", self._hook_for_compiler)
@@ -82,7 +88,7 @@ class Attachment:
             self.parts.on(part)
             self.parts.call(part, install)
 
-    def _wrap(self, owner: object, name: str, wrapper: Callable[[Function], Function]) -> None:
+    def wrap(self, owner: object, name: str, wrapper: Callable[[Function], Function]) -> None:
         """Wraps a function, or replaces our earlier wrapper if it is still the outermost."""
         current = getattr(owner, name)
         ours = self._originals.get((owner, name))
@@ -114,33 +120,45 @@ class Attachment:
             self._hooks.pop().remove()
         self._hooks.append(module.register_optimizer_step_pre_hook(self.uncompiled(before_step)))
         self._hooks.append(module.register_optimizer_step_post_hook(self.uncompiled(after_step)))
-        self._wrap(module.Optimizer, "__init__", noting_creation)
+        self.wrap(module.Optimizer, "__init__", noting_creation)
 
     def _hook_collectives(self) -> None:
         def counting_first(original: Function) -> Function:
             def destroy(*args: Any, **kwargs: Any) -> Any:
                 if self.session is not None:
                     self.session.read_groups(monotonic_ns())  # Their counters go with them.
+                    self.parts.call("collectives", self.session.collectives.timer.read_and_release)
                 return original(*args, **kwargs)
 
             return destroy
+
+        def noting_reducer(original: Function) -> Function:
+            def create(model: Any, *args: Any, **kwargs: Any) -> Any:
+                result = original(model, *args, **kwargs)
+                if reducer := vars(model).get("reducer"):
+                    self.parts.call("collectives", self.buckets.add_reducer, reducer)
+                return result
+
+            return create
 
         distributed = self.torch.distributed
         if not distributed.is_available():
             self.parts.off("collectives", "this torch has no distributed package")
             return
         self.override.install()
+        self.wait_hooks.install()
+        self.wrap(self.torch.nn.parallel.DistributedDataParallel, "__init__", noting_reducer)
         # One wrapper for good, under both names: pickle insists on finding the same function.
         home, name = distributed.distributed_c10d, "destroy_process_group"
         if (home, name) not in self._originals:
-            self._wrap(home, name, counting_first)
+            self.wrap(home, name, counting_first)
             if getattr(distributed, name) is self._originals[home, name]:
                 setattr(distributed, name, getattr(home, name))
 
     def _hook_loaders(self) -> None:
         module = self.torch.utils.data.dataloader
-        self._wrap(module._BaseDataLoaderIter, "__next__", functools.partial(self._timed, 1))
-        self._wrap(module.DataLoader, "__iter__", functools.partial(self._timed, 0))
+        self.wrap(module._BaseDataLoaderIter, "__next__", functools.partial(self._timed, 1))
+        self.wrap(module.DataLoader, "__iter__", functools.partial(self._timed, 0))
 
     def _timed(self, batches: int, original: Function) -> Function:
         call = self.parts.call

@@ -19,7 +19,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 MAGIC = int.from_bytes(b"gpuvital", "little")
-VERSION = 1
+VERSION = 2
 WORD = 8
 UNKNOWN = -1
 
@@ -27,9 +27,9 @@ PAGE_SUFFIX = ".page"
 DEFAULT_PARENT = "/dev/shm"
 DEFAULT_FOLDER_PREFIX = "gpuvitals-"
 
-MAX_GROUPS = 16
+MAX_GROUPS = 64
 MAX_DEVICES = 16
-MAX_SERIES = 40
+MAX_SERIES = 192
 RING_STEPS = 128
 
 
@@ -50,7 +50,7 @@ class Header(IntEnum):
     STARTED_AT = 2
     STARTED_AT_UNIX = 3
     HEARTBEAT_AT = 4  # By the probe's thread: stops when the process or its GIL does.
-    PROGRESS_AT = 5  # The last step, batch or finished collective.
+    PROGRESS_AT = 5  # The last step, batch, graph replay or finished collective.
     PHASE = 6
     PHASE_SINCE = 7
     STEPS = 8
@@ -70,6 +70,10 @@ class Header(IntEnum):
     STEP_LOADER_WAIT = 22  # Sums over the steps that have a duration,
     TIMED_STEP_TIME = 23  # and over those of them that were timed.
     TIMED_COLLECTIVE_TIME = 24
+    TIMED_LOADER_WAIT = 25
+    TIMED_HIDDEN_LOADER_WAIT = 26  # The part of it during which the GPU still had work.
+    TIMED_STEPS = 27  # How many entries the ring has been given.
+    BLOCKED_SINCE = 28  # Since when communication is pending and none has completed; else 0.
 
 
 HEADER_WORDS = 32
@@ -99,10 +103,15 @@ class Group(IntEnum):
     LAST_OP = 3  # An index into OPS, or UNKNOWN.
     LAST_BYTES = 4
     LAST_NUMBER = 5  # The collective that LAST_OP describes; may be behind ENQUEUED.
-    TRANSFERS = 6  # Sends and receives on the steps that were timed.
+    TRANSFERS = 6  # Sends and receives.
+    AT_STEP_END = 7  # What ENQUEUED was when the last step ended.
+    PENDING = 8  # 1 while a collective, send or receive is unfinished, 0 if none is, or UNKNOWN.
+    OLDEST_OP = 9  # Like LAST_OP, for the oldest collective that has not completed.
+    OLDEST_BYTES = 10
+    OLDEST_NUMBER = 11
 
 
-GROUP_WORDS = 8
+GROUP_WORDS = len(Group)
 
 OPS = (
     "all_reduce",
@@ -144,32 +153,34 @@ DEVICE_WORDS = 8
 
 
 class Step(IntEnum):
-    """A ring entry. Step n, counted from 1, is in slot n % RING_STEPS."""
+    """A ring entry. The nth timed step, counted from 0, is in slot n % RING_STEPS.
 
-    NUMBER = 0  # 0 while the entry is being rewritten.
-    ENDED_AT = 1
-    DURATION = 2  # UNKNOWN for the first step, which has no start.
-    LOADER_WAIT = 3
-    BATCHES = 4
-    TIMING = 5
-    COLLECTIVE_TIME = 6  # The union of the intervals of all groups. Valid once TIMED.
-    GROUPS = 8  # Then a StepGroup for each group slot.
+    A step enters the ring when the GPU has finished it, however far ahead the host is by then.
+    """
 
-
-class StepGroup(IntEnum):
-    ENQUEUED = 0  # At the step's end.
-    COLLECTIVE_TIME = 1  # The union of its collectives, without sends and receives.
-    BYTES = 2
+    NUMBER = 0  # Among all steps, counted from 1. It is 0 while the entry is being rewritten.
+    DURATION = 1
+    LOADER_WAIT = 2
+    COLLECTIVE_TIME = 3
+    GRAPH_TIME = 4
+    GROUPS = 8  # Then each group slot's collective time and bytes.
 
 
-STEP_GROUP_WORDS = len(StepGroup)
+STEP_GROUP_WORDS = 2
 STEP_WORDS = Step.GROUPS + STEP_GROUP_WORDS * MAX_GROUPS
 
 
-class Timing(IntEnum):
-    UNTIMED = 0
-    PENDING = 1  # The device has not caught up; becomes TIMED or UNTIMED.
-    TIMED = 2
+class TimedStep(NamedTuple):
+    """What a ring entry holds. Waiting that was hidden behind GPU work is left out."""
+
+    number: int
+    duration: int
+    loader_wait: int
+    collective_time: int  # Spent waiting for any group, sends and receives included.
+    groups: Mapping[int, tuple[int, int]]  # By slot: time without sends and receives, and bytes.
+    # The part of `collective_time` that went to replays of CUDA graphs with collectives in them.
+    # It is waiting and computing mixed, since nothing inside a graph can be seen.
+    graph_time: int = 0
 
 
 class Series(IntEnum):
@@ -213,16 +224,31 @@ class Note(NamedTuple):
 
 NOTE_HEAD = struct.Struct("<II")  # The JSON's length, 0 if never written, and its CRC-32.
 
-GROUPS_AT = HEADER_WORDS
-DEVICES_AT = GROUPS_AT + MAX_GROUPS * GROUP_WORDS
-RING_AT = DEVICES_AT + MAX_DEVICES * DEVICE_WORDS
-IDENTITY = Note(RING_AT + RING_STEPS * STEP_WORDS, 512)
-CATALOGUE = Note(sum(IDENTITY), 2048)
-PARTS = Note(sum(CATALOGUE), 512)
-STACK = Note(sum(PARTS), 1024)
-RENDEZVOUS = Note(sum(STACK), 16384)
-SERIES_AT = sum(RENDEZVOUS)
-PAGE_BYTES = (SERIES_AT + MAX_SERIES * SERIES_WORDS) * WORD
+
+class Regions:
+    """Where each region of a page starts. Versions differ in their sizes, not in their order."""
+
+    def __init__(
+        self, groups: int, group_words: int, step_words: int, catalogue_words: int, series: int
+    ) -> None:
+        self.max_groups, self.group_words, self.max_series = groups, group_words, series
+        self.step_words = step_words
+        self.devices_at = HEADER_WORDS + groups * group_words
+        self.ring_at = self.devices_at + MAX_DEVICES * DEVICE_WORDS
+        self.identity = Note(self.ring_at + RING_STEPS * step_words, 512)
+        self.catalogue = Note(sum(self.identity), catalogue_words)
+        self.parts = Note(sum(self.catalogue), 512)
+        self.stack = Note(sum(self.parts), 1024)
+        self.rendezvous = Note(sum(self.stack), 16384)
+        self.series_at = sum(self.rendezvous)
+        self.page_bytes = (self.series_at + series * SERIES_WORDS) * WORD
+
+
+REGIONS = Regions(MAX_GROUPS, GROUP_WORDS, STEP_WORDS, 4096, MAX_SERIES)
+GROUPS_AT, DEVICES_AT, RING_AT = HEADER_WORDS, REGIONS.devices_at, REGIONS.ring_at
+IDENTITY, CATALOGUE, PARTS = REGIONS.identity, REGIONS.catalogue, REGIONS.parts
+STACK, RENDEZVOUS = REGIONS.stack, REGIONS.rendezvous
+SERIES_AT, PAGE_BYTES = REGIONS.series_at, REGIONS.page_bytes
 
 
 def pack_note(value: Mapping[str, Any]) -> bytes:

@@ -15,6 +15,7 @@ from math import log
 from typing import Any
 
 from . import layout
+from .descriptors import above_standard_streams
 from .layout import (
     BUCKET_COUNT,
     BUCKETS_PER_LOG,
@@ -28,23 +29,23 @@ from .layout import (
     Phase,
     Series,
     Step,
-    Timing,
+    TimedStep,
 )
 from .page_file import PageFile
 
 # Plain integers: looking up an enum member would double the cost of recording.
 _COUNT, _SUM, _LOW, _HIGH, _TIMED_BYTES, _CALLS, _BYTES, _BUCKETS = map(int, Series)
-_NUMBER, _ENDED_AT, _DURATION, _WAIT, _STEP_BATCHES, _TIMING, _UNION, _GROUPS = map(int, Step)
+_NUMBER, _DURATION, _WAIT, _COLLECTIVE_TIME, _GRAPH_TIME, _GROUPS = map(int, Step)
 _PHASE, _PHASE_SINCE = int(Header.PHASE), int(Header.PHASE_SINCE)
 _STEPS, _BATCHES, _PROGRESS_AT = int(Header.STEPS), int(Header.BATCHES), int(Header.PROGRESS_AT)
 _STEP_LOADER_WAIT, _TIMED_STEP_TIME = int(Header.STEP_LOADER_WAIT), int(Header.TIMED_STEP_TIME)
-_TIMED_COLLECTIVE_TIME = int(Header.TIMED_COLLECTIVE_TIME)
-_ENQUEUED, _TIMED = int(Group.ENQUEUED), int(Timing.TIMED)
+_TIMED_COLLECTIVE_TIME, _TIMED_STEPS = int(Header.TIMED_COLLECTIVE_TIME), int(Header.TIMED_STEPS)
+_ENQUEUED, _AT_STEP_END = int(Group.ENQUEUED), int(Group.AT_STEP_END)
 
 
 def process_identity() -> dict[str, Any]:
     """What tells this process from every other that the host has run."""
-    with open("/proc/self/stat", "rb") as stat:
+    with above_standard_streams, open("/proc/self/stat", "rb") as stat:
         start_ticks = int(stat.read().rpartition(b")")[2].split()[19])
     return {
         "pid": os.getpid(),
@@ -105,7 +106,7 @@ class PageWriter:
         self._catalogue_lock = threading.RLock()  # Never taken to record.
         self._notes_written = itertools.count(1)
         self._step_started_at = UNKNOWN
-        self._step_wait = self._step_batches = 0
+        self.step_loader_wait = 0  # So far in the step that is under way.
         self._file = PageFile(folder, name, layout.PAGE_BYTES, layout.SERIES_AT * layout.WORD)
         self.path, self._memory = self._file.path, self._file.memory
         try:
@@ -179,7 +180,8 @@ class PageWriter:
             slot = self._add("groups", entry, layout.MAX_GROUPS)
             if slot != UNKNOWN:
                 row = self._row(layout.GROUPS_AT, layout.GROUP_WORDS, slot)
-                row[Group.STARTED] = row[Group.COMPLETED] = row[Group.LAST_OP] = UNKNOWN
+                row[Group.STARTED] = row[Group.COMPLETED] = row[Group.PENDING] = UNKNOWN
+                row[Group.LAST_OP] = row[Group.OLDEST_OP] = UNKNOWN
                 self.groups.append(row)
                 self._publish("groups", Header.GROUPS)
             return slot
@@ -223,65 +225,43 @@ class PageWriter:
 
     def loader_waited(self, wait: int, now: int, batches: int = 1) -> None:
         """With `batches=0`, time spent starting or ending an epoch: only the step counts it."""
-        self._step_wait += wait
+        self.step_loader_wait += wait
         if batches:
             self._loader_wait.record(wait)
-            self._step_batches += batches
             self.words[_BATCHES] += batches
             self.words[_PROGRESS_AT] = now
 
-    def end_step(self, now: int, timing: int = Timing.UNTIMED) -> int:
+    def end_step(self, now: int) -> int:
         """Closes a step and returns its number. Set each group's ENQUEUED first."""
         words = self.words
-        number = words[_STEPS] + 1
-        duration = UNKNOWN
-        if self._step_started_at != UNKNOWN:
-            duration = now - self._step_started_at
-            words[_STEP_LOADER_WAIT] += self._step_wait
-            self._step_time.record(duration)
-        at = _ring_entry(number)
-        words[at + _NUMBER] = 0
-        words[at + _ENDED_AT] = now
-        words[at + _DURATION] = duration
-        words[at + _WAIT] = self._step_wait
-        words[at + _STEP_BATCHES] = self._step_batches
-        words[at + _TIMING] = timing
-        words[at + _UNION] = 0
-        cell = at + _GROUPS
+        if self._step_started_at != UNKNOWN:  # The first step has no start.
+            words[_STEP_LOADER_WAIT] += self.step_loader_wait
+            self._step_time.record(now - self._step_started_at)
         for group in self.groups:
-            words[cell] = group[_ENQUEUED]
-            words[cell + 1] = words[cell + 2] = 0
-            cell += STEP_GROUP_WORDS
-        words[at + _NUMBER] = words[_STEPS] = number
+            group[_AT_STEP_END] = group[_ENQUEUED]
+        words[_STEPS] += 1
         words[_PROGRESS_AT] = self._step_started_at = now
-        self._step_wait = self._step_batches = 0
-        return number
+        self.step_loader_wait = 0
+        return words[_STEPS]
 
-    def time_step(
-        self,
-        number: int,
-        union: int,
-        by_group: Mapping[int, int],
-        bytes_by_group: Mapping[int, int] | None = None,
-    ) -> None:
-        """Fills in a step's collective time, which may be known only some steps later."""
-        words, at = self.words, _ring_entry(number)
-        if words[at + _NUMBER] != number:
-            return
-        for slot, nanoseconds in by_group.items():
+    def add_timed_step(self, step: TimedStep, hidden_loader_wait: int = 0) -> None:
+        """Call in the order of the steps, once each one's times are known."""
+        words = self.words
+        at = layout.RING_AT + words[_TIMED_STEPS] % layout.RING_STEPS * layout.STEP_WORDS
+        words[at + _NUMBER] = 0
+        words[at + _DURATION], words[at + _WAIT] = step.duration, step.loader_wait
+        words[at + _COLLECTIVE_TIME] = step.collective_time
+        words[at + _GRAPH_TIME] = step.graph_time
+        for slot in range(len(self.groups)):
             cell = at + _GROUPS + STEP_GROUP_WORDS * slot
-            words[cell + 1] = nanoseconds
-            words[cell + 2] = bytes_by_group.get(slot, 0) if bytes_by_group else 0
-        words[at + _UNION] = union
-        words[at + _TIMING] = _TIMED
-        if words[at + _DURATION] != UNKNOWN:
-            words[_TIMED_STEP_TIME] += words[at + _DURATION]
-            words[_TIMED_COLLECTIVE_TIME] += union
-
-    def leave_step_untimed(self, number: int) -> None:
-        at = _ring_entry(number)
-        if self.words[at + _NUMBER] == number:
-            self.words[at + _TIMING] = Timing.UNTIMED
+            words[cell], words[cell + 1] = step.groups.get(slot, (0, 0))
+        words[at + _NUMBER] = step.number
+        words[_TIMED_STEPS] += 1
+        words[Header.TIMED_LOADER_WAIT] += step.loader_wait + hidden_loader_wait
+        words[Header.TIMED_HIDDEN_LOADER_WAIT] += hidden_loader_wait
+        if not step.graph_time:  # Otherwise the share that went to collectives is not known.
+            words[_TIMED_STEP_TIME] += step.duration
+            words[_TIMED_COLLECTIVE_TIME] += step.collective_time
 
     def exited(self, code: int, now: int, exception: str | None = None) -> None:
         """`exception` is a type's name, never its message, which may hold the job's data."""
@@ -295,7 +275,3 @@ class PageWriter:
     def close(self) -> None:
         """Releases the lock, as the process's death would. The file stays for the reader."""
         self._file.close()
-
-
-def _ring_entry(number: int) -> int:
-    return layout.RING_AT + number % layout.RING_STEPS * layout.STEP_WORDS

@@ -1,6 +1,6 @@
 """A process that reports: its page, and the thread that keeps it fresh while the job is stuck.
 
-The thread calls no CUDA function. All CUDA work is done by the training thread, in `upkeep`.
+That thread calls no CUDA function, so that a stuck driver cannot stop it.
 """
 
 from __future__ import annotations
@@ -13,10 +13,12 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from . import layout, rendezvous, stacks
+from .backward import Backward
 from .collectives.tracker import Collectives
+from .cuda.graphs import Graphs
 from .cuda.watch import CudaWatch
 from .exits import is_out_of_memory
-from .layout import Header, Timing
+from .layout import Header
 from .page import PageWriter
 from .parts import UnavailableError
 from .steps import Steps
@@ -31,7 +33,7 @@ _STALLED_AFTER = 500_000_000
 _STACK_EVERY = 1_000_000_000
 _READ_GROUPS_EVERY = 1_000_000_000  # While steps are ending. Otherwise at every heartbeat.
 _HOOK_COST = 30_000  # A step's hooks, apart from what is timed here.
-_OWN_COST, _UNTIMED = int(Header.OWN_COST), int(Timing.UNTIMED)
+_OWN_COST = int(Header.OWN_COST)
 
 
 class Session:
@@ -42,9 +44,11 @@ class Session:
         self.rank, self.world_size = _place(self.torch)
         self.page = _open_page(_identity(self.torch, self.rank, self.world_size))
         self.parts.report_to(self.page)
+        self.backward = Backward(attachment)
         self.steps = Steps(self)
         self.cuda = CudaWatch(self)
         self.collectives = Collectives(self)
+        self.graphs = Graphs(self)
         self._meeting: Meeting | None = None
         self._stack_at: int | None = None
         self._ending = threading.Event()
@@ -59,10 +63,10 @@ class Session:
 
     def end_step(self, now: int) -> None:
         call = self.parts.call
-        timing = call("collectives", self.collectives.close_step)
-        number = self.page.end_step(now, timing or _UNTIMED)
+        is_working = call("collectives", self.collectives.close_step)
+        number = self.page.end_step(now)
         call("collectives", self.collectives.open_step, number + 1, now)
-        if timing is None:
+        if not is_working:
             call("cleanup", self.attachment.override.release_all)
         self.upkeep(now)
 
@@ -89,6 +93,7 @@ class Session:
         self._ending.set()
         # A thread that is inside torch when the interpreter shuts down aborts the process.
         self._thread.join(1.0)
+        self.graphs.stop()
         self.read_groups(now)
         self.parts.call("collectives", self.collectives.finish, 0.0 if code else 2.0)
         self.parts.call("memory", self.cuda.read_allocator)

@@ -14,7 +14,10 @@ _OUTERMOST_KEPT = 6  # Deep in a model, the job's own script is still of interes
 
 
 def of_thread(ident: int | None) -> list[Frame]:
-    frame: FrameType | None = sys._current_frames().get(ident or 0)
+    return of_frame(sys._current_frames().get(ident or 0))
+
+
+def of_frame(frame: FrameType | None) -> list[Frame]:
     places = []
     while frame is not None:
         places.append((frame, frame.f_lineno))

@@ -7,14 +7,19 @@ import threading
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
+from .collectives.timeline import Awaits
 from .layout import Header, Phase
 
 if TYPE_CHECKING:
+    from .collectives.timeline import Wait
     from .session import Session
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE = int(Header.PHASE)
 _MAX_FOLLOWERS = 65536  # A job may have one optimizer for each parameter.
+# A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
+# and after the mark that we put behind that one.
+_ROUNDS_OF_CALLBACKS = 3
 
 
 class Steps:
@@ -28,21 +33,35 @@ class Steps:
         self._in_loader = False
         self._phase_before_loader = _COMPUTE
         self._batch_in_hand = False
+        self._loader_wait: Wait | None = None
 
     def optimizer_started(self) -> None:
         # A step that raised has left the depth too high; only the stack can tell.
         self._depth = self._depth + 1 if self._depth and _optimizer_steps_on_stack() > 1 else 1
-        self.thread = threading.get_ident()
+        if self._session.backward.number() is None:  # Otherwise this may be autograd's thread.
+            self.thread = threading.get_ident()
         self._page.set_phase(_OPTIMIZER, monotonic_ns())
 
     def optimizer_finished(self, optimizer: int) -> None:
         self._depth = max(self._depth - 1, 0)
         if self._depth:
             return
-        now = monotonic_ns()
-        self._page.set_phase(_COMPUTE, now)
+        self._page.set_phase(_COMPUTE, monotonic_ns())
+        if self._session.attachment.interlocks.captures:  # It will step when the graph is replayed.
+            self._session.graphs.optimizers_in_capture.append(optimizer)
+        else:
+            self.optimizer_stepped(optimizer)
+
+    def optimizer_stepped(self, optimizer: int) -> None:
         if self._leads(optimizer):
-            self._session.end_step(now)
+            in_backward = self._session.backward.number() is not None
+            self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
+
+    def _end_step(self, rounds: int) -> None:
+        if rounds:
+            self._session.backward.at_end("steps", self._end_step, rounds - 1)
+        else:
+            self._session.end_step(monotonic_ns())
 
     def _leads(self, optimizer: int) -> bool:
         """The first optimizer to step marks the steps, until another steps twice without it."""
@@ -67,6 +86,10 @@ class Steps:
             self._batch_used()
         self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
         self._page.set_phase(_LOADER, monotonic_ns())
+        collectives = self._session.collectives
+        if collectives.timer.step is not None:
+            guarded = self._session.parts.call
+            self._loader_wait = guarded("collectives", collectives.open_wait, Awaits.LOADER)
         self._in_loader = True  # Last, since an interrupt before here skips `loader_left`.
         return True
 
@@ -74,6 +97,11 @@ class Steps:
         now = monotonic_ns()
         self._in_loader = False
         self._batch_in_hand = batches > 0
+        wait, self._loader_wait = self._loader_wait, None
+        if wait is not None:
+            self._session.parts.call(
+                "collectives", self._session.collectives.timer.close_wait, wait
+            )
         self._page.loader_waited(now - began, now, batches)
         self._page.set_phase(self._phase_before_loader, now)
 

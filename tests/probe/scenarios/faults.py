@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from gpuvitals.probe import session, steps, watch
-from gpuvitals.probe.collectives import call, recorder, sampling, tracker
+from gpuvitals.probe.collectives import call, recorder, sampling, timer, tracker
 from gpuvitals.probe.page import PageWriter
 from tests.probe.scenarios.runner import folder, join_group, main, own_page, scenario, until
 
@@ -55,12 +55,14 @@ def unprobed():
 
 
 broken(PageWriter, "end_step")
-broken(PageWriter, "_map")
+broken(PageWriter, "_write_header")
 broken(steps.Steps, "loader_entered")
 broken(steps.Steps, "loader_left")
 broken(tracker.Collectives, "begin")
 broken(tracker.Collectives, "open_step")
-broken(call.HostCall, "issued")
+broken(tracker.Collectives, "issued")
+broken(timer.Timer, "open_wait")
+broken(timer.Timer, "close_wait")
 broken(call.HostCall, "end")
 broken(recorder.Recorder, "poll")
 broken(session.Session, "_meet")
@@ -100,7 +102,7 @@ def no_flight_recorder():
 @scenario
 def no_flight_recorder_and_untimed_steps():
     vars(torch._C._distributed_c10d).pop("_dump_fr_trace", None)
-    sampling.BUDGET = sampling.OPENING_STEPS = 0
+    sampling.BUDGET = sampling.OPENING_STEPS = sampling.BURST_STEPS = 0
     sampling.REVIEW_EVERY = 2
     return probed_job()
 

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
+from gpuvitals.probe import layout
 from tests.probe.scenarios.runner import (
     RANK,
     folder,
@@ -41,7 +42,7 @@ def steps_of_many_collectives(optimizer, steps):
 def force_stride(stride):
     """However slow this machine is."""
     sampling = sys.modules["_gpuvitals_probe.collectives.sampling"]
-    sampling.BUDGET, sampling.MAX_STRIDE = 0, stride
+    sampling.BUDGET, sampling.BURSTS, sampling.MAX_STRIDE = 0, 0, stride
 
 
 def is_intercepted():
@@ -77,7 +78,7 @@ def many_collectives():
     force_stride(1024)
     join_group()
     peer, optimizer = peer_pid(), tiny_optimizer()
-    steps_of_many_collectives(optimizer, 10)
+    steps_of_many_collectives(optimizer, 14)
     intercepted = is_intercepted()
     seen = dawdle_until_peer_is_stuck(peer) if RANK else None
     steps_of_many_collectives(optimizer, 1)
@@ -139,9 +140,9 @@ def group_made_twice():
 
 
 @scenario
-def twenty_groups():
+def too_many_groups():
     join_group()
-    for _ in range(20):
+    for _ in range(layout.MAX_GROUPS + 4):
         dist.all_reduce(torch.ones(1), group=dist.new_group())
 
 

@@ -10,15 +10,15 @@ import os
 import stat
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from gpuvitals.jobs.pages import notes
+from gpuvitals.jobs.pages import notes, version1
 from gpuvitals.jobs.pages.errors import PageError
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.sketch import Sketch
 from gpuvitals.probe import layout
-from gpuvitals.probe.layout import UNKNOWN, WORD, Header, Series, Step, Timing
+from gpuvitals.probe.layout import UNKNOWN, WORD, Header, Series, Step, TimedStep
 
 T = TypeVar("T")
 Words = tuple[int, ...]
@@ -26,9 +26,9 @@ Words = tuple[int, ...]
 RECENT_STEPS = 20
 
 _SIGNATURE = struct.Struct("<2q")
-_FRONT = struct.Struct(f"<{layout.RING_AT}q")
+_HEADER = struct.Struct(f"<{layout.HEADER_WORDS}q")
 _SERIES_HEAD = struct.Struct(f"<{Series.BUCKETS}q")
-_STEP = struct.Struct(f"<{layout.STEP_WORDS}q")
+_REGIONS = {version1.VERSION: version1.REGIONS, layout.VERSION: layout.REGIONS}
 _COUNTERS = (
     Header.STEPS,
     Header.BATCHES,
@@ -38,6 +38,9 @@ _COUNTERS = (
     Header.STEP_LOADER_WAIT,
     Header.TIMED_STEP_TIME,
     Header.TIMED_COLLECTIVE_TIME,
+    Header.TIMED_LOADER_WAIT,
+    Header.TIMED_HIDDEN_LOADER_WAIT,
+    Header.TIMED_STEPS,
 )
 _TIMES = (Header.STARTED_AT, Header.STARTED_AT_UNIX, Header.HEARTBEAT_AT, Header.PROGRESS_AT)
 # O_NONBLOCK: a FIFO or a leased file would otherwise hold the sampler up.
@@ -56,19 +59,17 @@ class Text(NamedTuple):
 class Contents(NamedTuple):
     """A page at one moment."""
 
-    front: Words  # The header, then the tables of groups and devices.
+    front: Words  # The header.
     text: Text
     series: dict[notes.SeriesKey, Totals]
+    groups: list[Words]
+    devices: list[Words]
 
     def group_rows(self) -> list[tuple[notes.ProcessGroup, Words]]:
-        return self._rows(self.text.catalogue.groups, layout.GROUPS_AT, layout.GROUP_WORDS)
+        return list(zip(self.text.catalogue.groups, self.groups, strict=True))
 
     def device_rows(self) -> list[tuple[str, Words]]:
-        return self._rows(self.text.catalogue.devices, layout.DEVICES_AT, layout.DEVICE_WORDS)
-
-    def _rows(self, names: tuple[T, ...], at: int, width: int) -> list[tuple[T, Words]]:
-        starts = range(at, at + len(names) * width, width)
-        return [(name, self.front[i : i + width]) for name, i in zip(names, starts, strict=True)]
+        return list(zip(self.text.catalogue.devices, self.devices, strict=True))
 
 
 class PageReader:
@@ -87,7 +88,8 @@ class PageReader:
         self._notes: dict[layout.Note, tuple[bytes, Any]] = {}
         self._series: dict[int, tuple[bytes, Totals]] = {}
         self._counters = (0,) * len(_COUNTERS)
-        self._next_step = 1
+        self._next_entry = 0
+        self._version, self._regions = layout.VERSION, layout.REGIONS
         try:
             self.uid = self._check_file()
         except PageError:
@@ -105,29 +107,46 @@ class PageReader:
                 problem = str(error)
         raise PageError("corrupt", problem)
 
-    def new_steps(self, contents: Contents) -> list[Words]:
-        """The newest ring entries that have been timed since the last call, oldest first."""
+    def new_steps(self, contents: Contents) -> list[TimedStep]:
+        """The newest steps that have been timed since the last call, oldest first."""
+        is_old = self._version == version1.VERSION
+        steps = self._version1_steps(contents) if is_old else self._timed_steps(contents)
+        return [step for step in steps if _is_possible(step)][-RECENT_STEPS:]
+
+    def _timed_steps(self, contents: Contents) -> Iterator[TimedStep]:
+        end = contents.front[Header.TIMED_STEPS]
+        first, self._next_entry = max(self._next_entry, end - RECENT_STEPS), end
+        width = Step.GROUPS + len(contents.groups) * layout.STEP_GROUP_WORDS
+        for index in range(first, end):
+            entry = self._ring_entry(index, width)
+            cells = entry[Step.GROUPS :]
+            yield TimedStep(
+                entry[Step.NUMBER],
+                entry[Step.DURATION],
+                entry[Step.LOADER_WAIT],
+                entry[Step.COLLECTIVE_TIME],
+                dict(enumerate(zip(cells[::2], cells[1::2], strict=True))),
+                entry[Step.GRAPH_TIME],
+            )
+
+    def _version1_steps(self, contents: Contents) -> Iterator[TimedStep]:
         newest = contents.front[Header.STEPS]
         reach = min(layout.RING_STEPS - 2, RECENT_STEPS * max(contents.front[Header.STRIDE], 1))
-        first = max(self._next_step, newest - reach)
-        data = self._ring(first, newest + 1 - first) if first <= newest else b""
-        timed = []
-        for number, entry in enumerate(_STEP.iter_unpack(data), first):
-            if entry[Step.TIMING] == Timing.PENDING and newest - number < reach // 2:
-                break
-            self._next_step = number + 1
-            is_timed = entry[Step.TIMING] == Timing.TIMED and entry[Step.NUMBER] == number
-            if is_timed and entry[Step.DURATION] > 0 and min(entry[: Step.GROUPS]) >= 0:
-                timed.append(entry)
-        return timed[-RECENT_STEPS:]
+        for number in range(max(self._next_entry, newest - reach, 1), newest + 1):
+            entry = self._ring_entry(number, self._regions.step_words)
+            if version1.is_pending(entry) and newest - number < reach - 1:
+                return
+            self._next_entry = number + 1
+            if step := version1.timed_step(entry, number, len(contents.groups)):
+                yield step
 
-    def _ring(self, first: int, count: int) -> bytes:
-        slot = first % layout.RING_STEPS
-        to_end = min(count, layout.RING_STEPS - slot)
-        data = self._bytes(layout.RING_AT + slot * layout.STEP_WORDS, to_end * _STEP.size)
-        if to_end < count:
-            data += self._bytes(layout.RING_AT, (count - to_end) * _STEP.size)
-        return data
+    def _ring_entry(self, index: int, width: int) -> Words:
+        at = self._regions.ring_at + index % layout.RING_STEPS * self._regions.step_words
+        return struct.unpack(f"<{width}q", self._bytes(at, width * WORD))
+
+    def _table(self, at: int, width: int, rows: int) -> list[Words]:
+        data = self._bytes(at, rows * width * WORD) if rows else b""
+        return list(struct.iter_unpack(f"<{width}q", data))
 
     def _check_file(self) -> int:
         status = os.fstat(self.descriptor)
@@ -136,8 +155,10 @@ class PageReader:
         # Before the size, which another version is free to change.
         if magic == layout.MAGIC and version > layout.VERSION:
             raise PageError("newer_version", f"version {version}; upgrade the exporter")
-        if status.st_size != layout.PAGE_BYTES:
-            large = status.st_size > layout.PAGE_BYTES
+        if version in _REGIONS:
+            self._version, self._regions = version, _REGIONS[version]
+        if status.st_size != self._regions.page_bytes:
+            large = status.st_size > self._regions.page_bytes
             raise PageError("oversized" if large else "truncated", f"{status.st_size} bytes")
         return status.st_uid
 
@@ -151,8 +172,8 @@ class PageReader:
         return data
 
     def _read(self) -> Contents:
-        front = _FRONT.unpack(self._bytes(0, _FRONT.size))
-        if (front[Header.MAGIC], front[Header.VERSION]) != (layout.MAGIC, layout.VERSION):
+        front = _HEADER.unpack(self._bytes(0, _HEADER.size))
+        if (front[Header.MAGIC], front[Header.VERSION]) != (layout.MAGIC, self._version):
             raise ValueError("not a page")
         counters = tuple([front[field] for field in _COUNTERS])
         if any(map(int.__lt__, counters, self._counters)):
@@ -165,16 +186,25 @@ class PageReader:
             # A job that makes its process group anew has two slots with one key.
             series[key] = series.get(key, NOTHING) + self._read_series(slot)
         self._counters = counters
-        return Contents(front, text, series)
+        regions, catalogue = self._regions, text.catalogue
+        groups = self._table(layout.GROUPS_AT, regions.group_words, len(catalogue.groups))
+        if self._version == version1.VERSION:
+            unknown = (UNKNOWN,) * (layout.GROUP_WORDS - version1.GROUP_FIELDS)
+            groups = [row[: version1.GROUP_FIELDS] + unknown for row in groups]
+        devices = self._table(regions.devices_at, layout.DEVICE_WORDS, len(catalogue.devices))
+        return Contents(front, text, series, groups, devices)
 
     def _read_text(self, front: Words) -> Text:
         known, written = self._text, front[Header.NOTES_WRITTEN]
         if known is not None and written == self._notes_written:
             return known
-        identity = self._note(layout.IDENTITY, notes.identity, None)
-        catalogue = self._note(layout.CATALOGUE, notes.catalogue, None)
+        regions = self._regions
+        identity = self._note(regions.identity, notes.identity, None)
+        catalogue = self._note(regions.catalogue, notes.catalogue, None)
         if identity is None or catalogue is None:
             raise ValueError("the identity or the catalogue is missing or damaged")
+        if len(catalogue.groups) > regions.max_groups or len(catalogue.series) > regions.max_series:
+            raise ValueError("the catalogue lists more than the page has room for")
         if known and known.catalogue.series != catalogue.series[: len(known.catalogue.series)]:
             raise ValueError("a series changed its meaning")
         # A slot is named before it is filled in, and counted in the header after.
@@ -184,9 +214,9 @@ class PageReader:
             notes.Catalogue(
                 catalogue.groups[:groups], catalogue.devices[:devices], catalogue.series
             ),
-            self._note(layout.RENDEZVOUS, notes.membership, notes.Membership()),
-            self._note(layout.PARTS, notes.parts, ()),
-            self._note(layout.STACK, notes.stack, notes.Stack()),
+            self._note(regions.rendezvous, notes.membership, notes.Membership()),
+            self._note(regions.parts, notes.parts, ()),
+            self._note(regions.stack, notes.stack, notes.Stack()),
         )
         if len(catalogue.groups) <= groups and len(catalogue.devices) <= devices:
             self._notes_written = written
@@ -205,7 +235,7 @@ class PageReader:
         return value  # type: ignore[no-any-return]
 
     def _read_series(self, slot: int) -> Totals:
-        at = layout.SERIES_AT + slot * layout.SERIES_WORDS
+        at = self._regions.series_at + slot * layout.SERIES_WORDS
         head = self._bytes(at, _SERIES_HEAD.size)
         last_head, last = self._series.get(slot, (b"", NOTHING))
         if head == last_head:
@@ -221,6 +251,12 @@ class PageReader:
         _ = totals - last  # Raises if anything fell.
         self._series[slot] = head, totals
         return totals
+
+
+def _is_possible(step: TimedStep) -> bool:
+    times = (step.loader_wait, step.collective_time, step.graph_time)
+    cells = (number for cell in step.groups.values() for number in cell)
+    return step.number > 0 and step.duration > 0 and min(*times, *cells) >= 0
 
 
 def _check_kind(status: os.stat_result) -> None:

@@ -6,9 +6,9 @@ import time
 from typing import NamedTuple
 
 from gpuvitals.jobs.pages.process import Writer
-from gpuvitals.jobs.pages.reader import Contents, PageReader, Words
+from gpuvitals.jobs.pages.reader import Contents, PageReader
 from gpuvitals.jobs.verdicts.state import Life
-from gpuvitals.probe.layout import Exit, Header
+from gpuvitals.probe.layout import Exit, Header, TimedStep
 
 _HEARTBEAT_LATE = 0.5  # Twice the probe's period.
 _HEARTBEAT_LOST = 2.0
@@ -39,7 +39,7 @@ class WatchedPage:
         self.uid = reader.uid
         self.life: Life = "running"
         self.ended_at: float | None = None  # Monotonic.
-        self.new_steps: list[Words] = []
+        self.new_steps: list[TimedStep] = []
         try:
             self.contents: Contents = reader.read()
             self._writer = Writer(reader.descriptor, self.uid, self.contents.text.identity, procfs)

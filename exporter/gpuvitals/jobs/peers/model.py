@@ -26,6 +26,7 @@ class LocalJob:
     rosters: tuple[bytes, ...] = ()  # each page's, untrusted
     rendezvous_error: str = ""
     hang_after: float | None = None  # the job's own choice, which overrides the exporter's
+    strides: Mapping[int, int] = field(default_factory=dict)  # One step in so many is timed.
 
 
 @dataclass(frozen=True, slots=True)

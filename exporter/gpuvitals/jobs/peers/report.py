@@ -20,12 +20,12 @@ from gpuvitals.jobs.verdicts.state import (
     RankState,
     Spread,
 )
+from gpuvitals.probe.layout import MAX_GROUPS
 
 PATH = "/peer"
 VERSION = 1
 MAX_BYTES = 2 << 20
 MAX_RANKS = 512  # of one node
-_MAX_GROUPS = 32
 _MAX_FRAMES = 64
 _MAX_CULPRITS = 1024
 _MAX_EVIDENCE = 16
@@ -125,9 +125,11 @@ def _optional_seconds(value: object) -> float | None:
 
 # For each model, the check of every field that is sent.
 _GROUP = {
-    **dict.fromkeys(("name", "label", "last_op"), text),
+    **dict.fromkeys(("name", "label", "last_op", "oldest_op"), text),
     **dict.fromkeys(("size", "enqueued", "first_rank", "stride", "transfers"), count),
     **dict.fromkeys(("completed", "started", "last_bytes"), _optional_count),
+    **dict.fromkeys(("at_step_end", "oldest_bytes"), _optional_count),
+    "pending": bool,
 }
 _GROUP_PACE = {"name": text, "wait": _spread, "usual_wait": _optional_seconds}
 _PACE = {
@@ -138,7 +140,9 @@ _PACE = {
     "waits": lambda value: several(_numbered_seconds, value, MAX_WAITS),
     "long_wait": lambda value: optional(_spread, value),
     "work_grown": seconds,
-    "groups": lambda value: several(_group_pace, value, _MAX_GROUPS),
+    "step_grown": _optional_seconds,
+    "in_graphs": bool,
+    "groups": lambda value: several(_group_pace, value, MAX_GROUPS),
 }
 _RANK = {
     **dict.fromkeys(("rank", "steps", "batches"), count),
@@ -146,16 +150,18 @@ _RANK = {
     **dict.fromkeys(("pid", "gpu"), _optional_count),
     **dict.fromkeys(("idle_seconds", "heartbeat_seconds", "longest_pause_seconds"), seconds),
     **dict.fromkeys(("gpu_clock_ratio", "ended_seconds"), _optional_seconds),
+    "blocked_seconds": seconds,
     "ended_precisely": bool,
     "life": lambda value: choice(value, LIVES),
     "stack": lambda value: several(_frame, value, _MAX_FRAMES),
-    "groups": lambda value: several(_group, value, _MAX_GROUPS),
+    "groups": lambda value: several(_group, value, MAX_GROUPS),
     "pace": lambda value: optional(_pace, value),
 }
 
 
 def _checked(value: Any, checks: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: check(value[name]) for name, check in checks.items()}
+    """A field that an older exporter does not send keeps its default."""
+    return {name: check(value[name]) for name, check in checks.items() if name in value}
 
 
 def _group(value: Any) -> GroupState:

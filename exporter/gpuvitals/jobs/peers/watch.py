@@ -102,8 +102,8 @@ class JobWatch:
     def _with_pace(self, rank: RankState, now: float) -> RankState:
         if rank.rank not in self._paces:
             self._paces[rank.rank] = PaceTracker(self._rules)
-        tracker = self._paces[rank.rank]
-        pace = tracker.update(now, rank.steps, self._job.steps.get(rank.rank, ()))
+        tracker, job = self._paces[rank.rank], self._job
+        pace = tracker.update(now, job.steps.get(rank.rank, ()), job.strides.get(rank.rank, 1))
         return replace(rank, pace=pace, longest_pause_seconds=tracker.longest_pause(rank))
 
     def _read_rosters(self, job: LocalJob) -> None:

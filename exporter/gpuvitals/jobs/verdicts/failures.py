@@ -33,9 +33,13 @@ def failure(
     lost_ratio = None if all(rank.ended for rank in ranks) else 1.0
     complete = len(ranks) >= world_size
     victims = [rank for rank in dead if _is_victim(rank, standstill)]
-    if not left_early and _timed_out(max(dead, key=_age), ranks, standstill):
+    # Where the moments of death are known only roughly, any of the earliest may be the first.
+    precise = all(rank.ended_precisely for rank in dead)
+    earliest = _earliest(dead, _PRECISELY_TOGETHER_SECONDS if precise else _TOGETHER_SECONDS)
+    timed_out = [rank for rank in earliest if _timed_out(rank, ranks, standstill)]
+    if timed_out and not left_early:
         found = blame(ranks, complete)
-        summary = f"{who(max(dead, key=_age))} ended during a hang: {found.reason}"
+        summary = f"{who(timed_out[0])} ended during a hang: {found.reason}"
         stack = found.culprits[0].stack if found.culprits else ()
         return Verdict("failed", summary, *found.verdict_fields(), stack, lost_ratio)
     culprits = _first(dead, left_early, victims)
@@ -75,7 +79,8 @@ def _timed_out(first: RankState, ranks: Sequence[RankState], standstill: Standst
     """The first to die had long been waiting, so its death is a symptom."""
     pause = min(rank.longest_pause_seconds for rank in ranks)
     step = first.pace.step_seconds if first.pace else pause
-    waited = first.idle_seconds - _age(first)
+    # The abort that ends a wait on NCCL lets the host move on, but completes nothing.
+    waited = max(first.idle_seconds, first.blocked_seconds) - _age(first)
     return first.rank in standstill.waiting and waited > max(
         _TIMEOUT_SECONDS, _TIMEOUT_STEPS * step
     )

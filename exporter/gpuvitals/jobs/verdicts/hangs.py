@@ -20,7 +20,6 @@ from gpuvitals.jobs.verdicts.wording import (
     who,
 )
 
-_SILENT_SECONDS = 2.0  # eight missed heartbeats
 _SAME_SIZE_OPS = ("all_reduce", "broadcast", "reduce")
 
 
@@ -46,9 +45,12 @@ def threshold(ranks: Sequence[RankState], rules: Rules) -> float:
     return max(rules.hang_seconds, rules.hang_steps * step, longest)
 
 
-def hang(live: Sequence[RankState], rules: Rules, others: Others) -> Verdict | None:
+def hang(
+    live: Sequence[RankState], rules: Rules, others: Others, was_hung: bool = False
+) -> Verdict | None:
     limit = threshold(live, rules)
-    idle = min(rank.idle_seconds for rank in live)
+    # The watchdog's abort lets a host fetch another batch, which does not end the hang.
+    idle = min(max(r.idle_seconds, r.blocked_seconds if was_hung else 0.0) for r in live)
     frozen = [r.idle_seconds for r in live if r.life == "stopped" and r.idle_seconds >= limit]
     if frozen:  # Also in a job whose other ranks carry on without it.
         idle = max(frozen)
@@ -67,30 +69,39 @@ def blame(ranks: Sequence[RankState], complete: bool) -> Blame:
         return _named(stopped, standstill)
     if blockers := standstill.blockers():
         return _named([absence.seat.rank for absence in blockers], standstill)
+    if skippers := [a.seat.rank for _, a in sorted(standstill.absences.items()) if skipped(a)]:
+        return _named(skippers, standstill)
     for seats in standstill.full:
         if mismatch := _mismatch(seats):
             return mismatch
     for suspects in (
         [rank for rank in ranks if rank.gpu_fault],
-        [rank for rank in ranks if _silent(rank)],
+        [rank for rank in ranks if rank.silent],
+        [rank for rank in ranks if rank.rank in standstill.behind],
         [rank for rank in ranks if rank.rank not in standstill.waiting],
+        [rank for rank in ranks if rank.phase == "dataloader"],
     ):
         if suspects and (len(suspects) < len(ranks) or (complete and len(ranks) == 1)):
             return _named(suspects, standstill)
     return _nobody(ranks, standstill, complete)
 
 
-def _silent(rank: RankState) -> bool:
-    return rank.heartbeat_seconds - (rank.ended_seconds or 0.0) > _SILENT_SECONDS
-
-
 def _named(culprits: list[RankState], standstill: Standstill) -> Blame:
     first = culprits[0]
+    if (behind := standstill.behind.get(first.rank)) and not first.gpu_fault:
+        return _behind(culprits, behind)
     absence = standstill.absences.get(first.rank)
     cause, reason = _why_stuck(first, absence)
     evidence = tuple(absence_evidence(absence)) if absence else ()
     group = group_name(absence.present[0].group) if absence else None
     return Blame(f"{who(first)} {reason}{also(culprits)}", cause, culprits, evidence, group)
+
+
+def _behind(culprits: list[RankState], absence: Absence) -> Blame:
+    rank, group = absence.seat
+    peers = names(seat.rank for seat in absence.present)
+    reason = f"{who(rank)} has a GPU that never finished {collective(group)}{also(culprits)}"
+    return Blame(reason, "gpu", culprits, (f"{peers} finished it",), group_name(group))
 
 
 def _why_stuck(rank: RankState, absence: Absence | None) -> tuple[Cause, str]:
@@ -104,7 +115,7 @@ def _why_stuck(rank: RankState, absence: Absence | None) -> tuple[Cause, str]:
         return "mismatch", f"has skipped a collective of group {group_name(absence.seat.group)}"
     if rank.phase == "dataloader":
         return "dataloader", f"is stuck waiting for its DataLoader{location(rank.stack)}"
-    if _silent(rank):
+    if rank.silent:
         return "compute", "is stuck in native code that holds the GIL"
     if absence and absence.seat.group.completed is not None and absence.seat.pending:
         return "unknown", f"is blocked{location(rank.stack)} with collectives still on its GPU"
@@ -128,10 +139,10 @@ def _mismatch(seats: list[Seat]) -> Blame | None:
     """Every member is in the same collective by number, but they do not agree on what it is."""
     calls: dict[str, list[RankState]] = {}
     for rank, group in seats:
-        if not group.last_op:
+        _, op, size = group.current
+        if not op or group.current.number != seats[0].group.current.number:
             return None
-        sized = group.last_op in _SAME_SIZE_OPS and group.last_bytes is not None
-        call = f"{group.last_op} of {group.last_bytes} bytes" if sized else group.last_op
+        call = f"{op} of {size} bytes" if op in _SAME_SIZE_OPS and size is not None else op
         calls.setdefault(call, []).append(rank)
     if len(calls) == 1:
         return None
@@ -139,11 +150,13 @@ def _mismatch(seats: list[Seat]) -> Blame | None:
     by_count = sorted(calls.items(), key=lambda item: len(item[1]))
     evidence = tuple(f"{names(ranks)} called {call}" for call, ranks in by_count[:8])
     fewest_steps = min(seat.rank.steps for seat in seats)
-    if ahead := [seat.rank for seat in seats if seat.rank.steps > fewest_steps]:
+    fewest_issued = min(seat.group.enqueued for seat in seats)
+    if ahead := [r for r, g in seats if r.steps > fewest_steps and g.enqueued == fewest_issued]:
         reason = f"{who(ahead[0])} has skipped a collective of group {group_name(group)}"
         steps = f"it has done {ahead[0].steps} steps, and others {fewest_steps}"
         return Blame(reason + also(ahead), "mismatch", ahead, (*evidence, steps), group_name(group))
-    reason = f"the ranks disagree on collective #{group.enqueued} of group {group_name(group)}"
+    number = group.current.number
+    reason = f"the ranks disagree on collective #{number} of group {group_name(group)}"
     return Blame(
         f"{reason} ({'; '.join(evidence[:2])})", "mismatch", (), evidence, group_name(group)
     )
@@ -159,7 +172,7 @@ def _nobody(ranks: Sequence[RankState], standstill: Standstill, complete: bool) 
         seats = standstill.full[0]
         group = seats[0].group
         members = "every rank" if len(seats) >= group.size else "every visible rank"
-        reason = f"{members} entered {collective(group)}, and none finished it"
+        reason = f"{members} issued {collective(group)}, and none finished it"
         return Blame(reason, "unknown", (), (), group_name(group))
     if all(rank.phase == "dataloader" for rank in ranks):
         return Blame(f"every rank waits for its DataLoader{location(ranks[0].stack)}", "dataloader")

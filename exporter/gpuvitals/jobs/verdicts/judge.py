@@ -17,6 +17,7 @@ from gpuvitals.probe.rendezvous.roster import MAX_RANKS
 
 _PAUSE_SECONDS = 5.0
 _PAUSE_STEPS = 5
+_INSIDE_GRAPHS = "its collectives are in CUDA graphs: a slow GPU or network in there cannot be seen"
 
 
 def judge(
@@ -62,7 +63,7 @@ def _judge(
         return Judgement(verdict)
     never_seen = max(world_size - len(ranks) - len(vanished), 0)
     others = Others(len(ranks) - len(live), len(vanished), never_seen)
-    if verdict := hangs.hang(live, rules, others):
+    if verdict := hangs.hang(live, rules, others, bool(previous and previous.state == "hung")):
         return Judgement(verdict)
     groups = stragglers.paced_groups(live)
     lateness = stragglers.lateness(groups, world_size)
@@ -108,4 +109,5 @@ def _no_fault(live: Sequence[RankState], world_size: int, rules: Rules, others: 
     if len(paces) < len(live):
         return Verdict("unknown", "making progress, with too few recent timed steps to compare")
     summary = f"no rank is late: {len(live)} of {world_size} running, {duration(step)} a step"
-    return Verdict("healthy", summary, lost_ratio=0.0)
+    unseen = (_INSIDE_GRAPHS,) if any(pace.in_graphs for pace in paces) else ()
+    return Verdict("healthy", summary, evidence=unseen, lost_ratio=0.0)

@@ -13,6 +13,7 @@ _STEPS_PER_SECOND = 20  # Of faster steps, the newest in each sample stand for t
 _MAX_WINDOW = 256
 _STALE_SECONDS = 60.0
 _STALE_STEPS = 10
+_STALE_STRIDES = 3
 _SAME_PAYLOAD = 1.25
 
 
@@ -29,12 +30,12 @@ class PaceTracker:
         self._rules = rules
         self._window: deque[tuple[float, StepRecord]] = deque(maxlen=_MAX_WINDOW)
         self._usual_waits: dict[str, tuple[float, float]] = {}  # by group: payload, seconds
-        self._usual_work = float("inf")
+        self._usual_work = self._usual_step = float("inf")
+        self._waits: deque[tuple[int, float]] = deque(maxlen=MAX_WAITS)
         self._long_waits: deque[float] = deque(maxlen=int(rules.long_window_steps))
         self._last_number = 0
         self._clock = 0.0
-        self._steps = 0
-        self._stepped_at = 0.0
+        self._recorded_at = 0.0
         self._sampled_at: float | None = None
         self._pace: Pace | None = None
         self._pause = self._longest_pause = 0.0
@@ -46,19 +47,19 @@ class PaceTracker:
         self._pause = rank.idle_seconds if rank.steps >= self._rules.warm_up_steps else 0.0
         return self._longest_pause
 
-    def update(self, now: float, steps: int, records: Sequence[StepRecord]) -> Pace | None:
-        """`steps` counts all steps, timed or not. `records` may repeat earlier ones."""
+    def update(self, now: float, records: Sequence[StepRecord], stride: int = 1) -> Pace | None:
+        """`records` may repeat earlier ones. One step in `stride` is timed."""
         elapsed = self._rules.window_seconds if self._sampled_at is None else now - self._sampled_at
         self._sampled_at = now
-        if steps != self._steps:
-            self._steps, self._stepped_at = steps, now
-        new = [record for record in records if record.number > self._last_number]
-        if new:
-            self._last_number = new[-1].number
+        patience = _STALE_STEPS + _STALE_STRIDES * stride  # In steps.
+        if new := [record for record in records if record.number > self._last_number]:
+            if self._pace is None and new[0].number - self._last_number > patience:
+                self._window.clear()  # The job has gone on unseen, so those are of the past.
+            self._last_number, self._recorded_at = new[-1].number, now
             self._add(elapsed, new)
             self._pace = self._summarise()
-        elif self._pace and now - self._stepped_at > max(
-            _STALE_SECONDS, _STALE_STEPS * self._pace.step_seconds
+        elif self._pace and now - self._recorded_at > max(
+            _STALE_SECONDS, patience * self._pace.step_seconds
         ):
             self._pace = None
         return self._pace
@@ -73,6 +74,7 @@ class PaceTracker:
             self._clock += min(record.seconds, 4 * usual) * numbers / len(kept)
             if record.number > rules.warm_up_steps:
                 window.append((self._clock, record))
+                self._waits.append((record.number, round(record.collective_seconds, 5)))
                 self._long_waits.append(record.collective_seconds)
         oldest = self._clock - rules.window_seconds
         while len(window) > rules.window_steps and window[0][0] < oldest:
@@ -86,6 +88,7 @@ class PaceTracker:
         wait = spread([record.collective_seconds for record in records])
         work = spread([r.seconds - r.collective_seconds for r in records]).median
         self._usual_work = min(self._usual_work, work)
+        self._usual_step = min(self._usual_step, step)
         long_waits = self._long_waits
         names = sorted({name for record in records for name in record.groups})
         return Pace(
@@ -93,10 +96,12 @@ class PaceTracker:
             step_seconds=step,
             loader_seconds=spread([record.loader_seconds for record in records]).median,
             wait=wait,
-            waits=tuple((r.number, round(r.collective_seconds, 5)) for r in records[-MAX_WAITS:]),
+            waits=tuple(self._waits),
             groups=tuple(self._group_pace(name, records) for name in names),
             work_grown=work - self._usual_work,
             long_wait=spread(list(long_waits)) if len(long_waits) == long_waits.maxlen else None,
+            step_grown=step - self._usual_step,
+            in_graphs=any(record.in_graphs for record in records),
         )
 
     def _group_pace(self, name: str, records: list[StepRecord]) -> GroupPace:

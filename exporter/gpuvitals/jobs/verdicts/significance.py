@@ -35,7 +35,7 @@ class Reference:
             statistics.median(theirs) - wait
             for number, wait in own.waits
             if (theirs := [waits[number] for waits in peers if number in waits])
-        ]
+        ][-own.steps :]  # A peer that times fewer steps shares some from before our window.
         if len(gaps) < _FEWEST_STEPS:
             return False
         low, median, high = spread(gaps)

@@ -16,12 +16,19 @@ Life = Literal[
 
 
 LIVES: tuple[Life, ...] = get_args(Life)
+_SILENT_SECONDS = 2.0  # eight missed heartbeats
 
 
 class Frame(NamedTuple):
     file: str
     line: int
     function: str
+
+
+class Collective(NamedTuple):
+    number: int
+    op: str  # empty on a step that was not timed
+    bytes: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +46,18 @@ class GroupState:
     last_bytes: int | None = None
     transfers: int = 0  # sends and receives so far
     label: str = ""  # such as "mesh_tp"
+    at_step_end: int | None = None  # what `enqueued` was when the rank's last step ended
+    pending: bool = False  # whether the backend has a collective, send or receive unfinished
+    oldest_op: str = ""  # of the first collective that has not completed
+    oldest_bytes: int | None = None
+
+    @property
+    def current(self) -> Collective:
+        """The collective that the rank is in. A host may have issued many more behind it."""
+        # With sends and receives in the group, `completed` may be out of date.
+        if self.completed is None or self.transfers or self.completed + 1 >= self.enqueued:
+            return Collective(self.enqueued, self.last_op, self.last_bytes)
+        return Collective(self.completed + 1, self.oldest_op, self.oldest_bytes)
 
     @property
     def key(self) -> str:
@@ -47,20 +66,20 @@ class GroupState:
 
 
 class GroupStep(NamedTuple):
-    seconds: float  # the union of the intervals of the group's collectives
+    seconds: float  # spent waiting for the group's collectives
     bytes: int
-    enqueued: int  # the group's sequence number when the step ended
 
 
 @dataclass(frozen=True, slots=True)
 class StepRecord:
-    """One step whose collectives were timed."""
+    """One timed step. Waiting that was hidden behind GPU work is left out."""
 
     number: int
     seconds: float
     loader_seconds: float
-    collective_seconds: float  # the union over all groups, sends and receives included
+    collective_seconds: float  # for all groups, sends and receives included
     groups: Mapping[str, GroupStep] = field(default_factory=dict)  # by GroupState.name
+    in_graphs: bool = False  # Then the waiting includes whole replays of CUDA graphs.
 
 
 class Spread(NamedTuple):
@@ -90,6 +109,8 @@ class Pace:
     groups: tuple[GroupPace, ...] = ()
     work_grown: float = 0.0  # the median time outside collectives, minus the lowest so far
     long_wait: Spread | None = None  # over the last `Rules.long_window_steps`
+    step_grown: float | None = None  # like `work_grown`, for the whole step
+    in_graphs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +128,7 @@ class RankState:
     steps: int = 0
     batches: int = 0
     idle_seconds: float = 0.0  # since the last step, batch, or collective issued or completed
+    blocked_seconds: float = 0.0  # for which communication has been pending, and none completed
     heartbeat_seconds: float = 0.0  # since the probe's background thread last ran
     ended_seconds: float | None = None  # since the process ended
     ended_precisely: bool = False  # False where that age is of the last heartbeat
@@ -119,6 +141,11 @@ class RankState:
     @property
     def ended(self) -> bool:
         return self.life in ("finished", "crashed", "killed")
+
+    @property
+    def silent(self) -> bool:
+        """Whether the probe's thread has stopped, which leaves what it reports out of date."""
+        return self.heartbeat_seconds - (self.ended_seconds or 0.0) > _SILENT_SECONDS
 
     @property
     def pipelined(self) -> bool:

@@ -86,7 +86,10 @@ def lateness(groups: Groups, world_size: int) -> dict[int, Lateness]:
 
 def _for_pipeline_stage(late: Lateness, against_twins: float) -> Lateness:
     """Stages differ by design, so only a change counts, or a gap to the stage's other ranks."""
-    believable = max(late.member.pace.work_grown, against_twins)
+    pace = late.member.pace
+    # Extra work that fits into the stage's idle time does not lengthen the step, and is no loss.
+    change = pace.work_grown if pace.step_grown is None else min(pace.work_grown, pace.step_grown)
+    believable = max(change, against_twins)
     return late._replace(seconds=min(late.seconds, believable))
 
 
@@ -161,8 +164,9 @@ def _evidence(member: Member, peers: list[Member]) -> Iterator[str]:
         f"{duration(member.pace.step_seconds)}, rank {member.rank.rank} against "
         f"{names(peer.rank for peer in peers)} in group {group_name(member.group)}:"
     )
+    waiting = "replaying CUDA graphs and waiting" if member.pace.in_graphs else "waiting"
     for title, part in (
-        ("waiting in the group's collectives", lambda m: m.group_pace.wait.median),
+        (f"{waiting} in the group's collectives", lambda m: m.group_pace.wait.median),
         ("waiting for the DataLoader", lambda m: m.pace.loader_seconds),
         ("the rest of the step", lambda m: rest(m.pace)),
     ):
@@ -188,6 +192,8 @@ def slow_network(groups: Groups, rules: Rules, named: bool) -> Verdict | None:
         usuals = [m.group_pace.usual_wait for m in members if m.group_pace.usual_wait is not None]
         if len(usuals) < members[0].group.size:
             continue  # A rank out of sight might be the late one.
+        if any(member.pace.in_graphs for member in members):
+            continue  # One slow GPU lengthens a graph's replay on every rank alike.
         least = min(members, key=lambda member: member.group_pace.wait.low)
         now, usual = least.group_pace.wait.low, min(usuals)
         limit = max(rules.late_seconds, rules.network_share * least.pace.step_seconds)

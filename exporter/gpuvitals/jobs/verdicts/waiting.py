@@ -1,7 +1,17 @@
-"""Who waits for whom, from the sequence numbers of each process group."""
+"""Who waits for whom, from the sequence numbers of each process group.
+
+A rank is absent from a group when others are in a collective that it has not entered. It blocks
+the job only if it is not itself waiting somewhere else. For example, with groups {0, 1} and
+{1, 2}: rank 0 waits for rank 1 in the first, and rank 1 for rank 2 in the second. Ranks 1 and 2 are
+both absent, and only rank 2 is a blocker.
+
+Sends and receives are never compared, since ranks make different numbers of them. They only show
+that a rank is waiting.
+"""
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +19,7 @@ from gpuvitals.jobs.verdicts.state import GroupState, RankState
 
 _COMMUNICATION_FILES = ("distributed/distributed_c10d.py", "distributed/_functional_collectives.py")
 _WRAPPERS = 4  # Frames of the dispatcher may lie inside those files' own.
+_ROOTED_OPS = ("broadcast", "reduce", "gather", "scatter")  # Some ranks finish these early.
 _UNUSED_GROUPS = 16  # for each rank. Peers could otherwise ask for ranks times groups of work.
 
 
@@ -38,6 +49,7 @@ class Standstill:
         self.absences: dict[int, Absence] = {}
         self.waiting: set[int] = {rank.rank for rank in ranks if _communicating(rank)}
         self.full: list[list[Seat]] = []  # groups whose visible members are all in one collective
+        self.behind: dict[int, Absence] = {}  # Their GPU has not finished what their peers' have.
         for rank in ranks:
             for group in rank.groups:
                 self.groups.setdefault(group.key, []).append(Seat(rank, group))
@@ -49,6 +61,7 @@ class Standstill:
                 allowance -= min(len(members), len(ranks))
                 seats.extend(_never_used(seats, members, by_number))
             inside.update(self._read(seats))
+            self._compare_completed(seats)
         # The host of a stuck GPU blocks too, but not for another rank.
         self.waiting -= {n for n, absence in self.absences.items() if absence.on_device}
         self.waiting |= inside
@@ -65,11 +78,30 @@ class Standstill:
             if len(present) == len(seats):
                 self.full.append(seats)
             return [seat.rank.rank for seat in present]
+        # Hosts that run ahead stop at different numbers, behind one collective that all issued.
+        oldest = {seat.group.current.number for seat in seats}
+        if not by_device and len(oldest) == 1 and all(seat.pending for seat in seats):
+            self.full.append(seats)
         for seat, number in zip(seats, numbers, strict=True):
             if number == lowest:
                 on_device = by_device and seat.group.enqueued > number
                 self.absences.setdefault(seat.rank.rank, Absence(seat, present, on_device))
         return [seat.rank.rank for seat in present]
+
+    def _compare_completed(self, seats: list[Seat]) -> None:
+        """A GPU that fails leaves its host free to issue as much as its peers do."""
+        numbers = [(seat, seat.group.completed or 0) for seat in seats if _completion_counts(seat)]
+        if len(numbers) < 2:
+            return
+        # At least half of the group, so that a root which finishes early accuses nobody.
+        usual = statistics.median_high(completed for _, completed in numbers)
+        finished = [seat for seat, completed in numbers if completed >= usual]
+        for seat, completed in numbers:
+            if (
+                completed < usual <= seat.group.enqueued
+                and seat.group.current.op not in _ROOTED_OPS
+            ):
+                self.behind.setdefault(seat.rank.rank, Absence(seat, finished, True))
 
     def blockers(self) -> list[Absence]:
         """The absent ranks that are not themselves waiting for someone."""
@@ -77,16 +109,30 @@ class Standstill:
 
 
 def skipped(absence: Absence) -> bool:
-    """A rank with more steps and fewer collectives than its peers has left one out."""
-    return not absence.on_device and absence.seat.rank.steps > max(
-        seat.rank.steps for seat in absence.present
+    """A rank that has come as far as its peers with fewer collectives has left one out."""
+    rank, group = absence.seat
+    return not absence.on_device and all(
+        rank.steps > peer.steps or (rank.steps == peer.steps and _ended_step_lower(group, theirs))
+        for peer, theirs in absence.present
     )
+
+
+def _ended_step_lower(own: GroupState, theirs: GroupState) -> bool:
+    return own.at_step_end is not None and own.at_step_end < (theirs.at_step_end or 0)
+
+
+def _completion_counts(seat: Seat) -> bool:
+    """Only on a GPU: gloo's recorder also counts a collective that failed."""
+    rank, group = seat
+    is_current = not (rank.ended or rank.silent or group.transfers)
+    return is_current and bool(rank.gpu_uuid) and group.completed is not None
 
 
 def _communicating(rank: RankState) -> bool:
     """Covers sends and receives, which have no sequence number."""
     in_torch = any(frame.file.endswith(_COMMUNICATION_FILES) for frame in rank.stack[:_WRAPPERS])
-    return rank.phase == "collective" or in_torch
+    on_its_gpu = not rank.silent and any(group.pending for group in rank.groups)
+    return rank.phase == "collective" or in_torch or on_its_gpu
 
 
 def _members_if_unused(seats: list[Seat]) -> range:

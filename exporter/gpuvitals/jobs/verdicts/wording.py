@@ -56,7 +56,8 @@ def group_name(group: GroupState) -> str:
 
 
 def collective(group: GroupState) -> str:
-    return f"{group.last_op or 'collective'} #{group.enqueued} of group {group_name(group)}"
+    number, op, _ = group.current
+    return f"{op or 'collective'} #{number} of group {group_name(group)}"
 
 
 def location(stack: Sequence[Frame]) -> str:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..layout import Group as Field
 from ..layout import Header, Phase
-from .ledger import HOST_CLOCK, NO_GROUP
+from .clocks import Mark
 
 if TYPE_CHECKING:
     from ..page import Histogram
     from .groups import Group
-    from .ledger import Ledger
-    from .override import Operator
+    from .operators import Operator
+    from .timeline import Wait
     from .tracker import Collectives
 
 _ENQUEUED, _LAST_OP = int(Field.ENQUEUED), int(Field.LAST_OP)
@@ -21,12 +21,18 @@ _LAST_BYTES, _LAST_NUMBER = int(Field.LAST_BYTES), int(Field.LAST_NUMBER)
 _PHASE, _PROGRESS_AT = int(Header.PHASE), int(Header.PROGRESS_AT)
 _COLLECTIVE = int(Phase.COLLECTIVE)
 
+_EVENT_JITTER = 10_000  # Two events with nothing between them are up to this far apart.
+_AT_ONCE = 200_000  # A wait that starts this soon after the call has left nothing time to hide it.
+
 
 class Call:
     """Counted, but not timed. Subclasses time it."""
 
     number = 0
-    ledger: Ledger | None = None
+    timed = False
+    # On the step's clock: when it was issued, and a moment by which it had ended.
+    issue_mark: Mark | None = None
+    ended_by: Mark | None = None
     _native_before = 0
 
     def __init__(
@@ -34,6 +40,8 @@ class Call:
     ) -> None:
         self.tracker, self.operator, self.group = tracker, operator, group
         self.series, self.size = series, size
+        # Ranks do not all make the same sends and receives, so no group's time includes them.
+        self.step_slot = group.slot if operator.numbered else None
         series.count_call(size)
         row = group.row
         if operator.numbered:
@@ -45,14 +53,10 @@ class Call:
             group.unnumbered_in_progress += 1
             self._native_before = group.native_number() if group.counts_itself else 0
 
-    def issued(self, result: Any) -> None:
-        self._count()
-
     def refused(self) -> None:
-        self._count(issued=False)
-        self.abandon()
+        self.count(issued=False)
 
-    def _count(self, issued: bool = True) -> None:
+    def count(self, issued: bool = True) -> None:
         group = self.group
         if not self.operator.numbered:
             if group.counts_itself:
@@ -64,74 +68,70 @@ class Call:
         number = group.refresh()
         if issued:
             self.number = group.row[_LAST_NUMBER] = number
+            group.recent.append((number, self.operator.op_index, self.size))
 
-    def enter(self, ledger: Ledger | None) -> None:
-        if ledger is not None:
-            self.ledger = ledger
-            ledger.issued += 1
+    def wait_began(self) -> None:
+        """The job starts to wait for this call."""
 
-    def finished(self, clock: int, start: int, end: int) -> None:
-        self.series.record_transfer(end - start, self.size)
-        group = self.group
-        if self.ledger is not None:
-            slot = group.slot if self.operator.numbered and group.slot is not None else NO_GROUP
-            self.ledger.intervals.append((clock, start, end, slot, self.size))
-        if self.number:
-            group.completed(self.number)
-
-    def abandon(self) -> None:
-        """Its time will never be known. A step can do without a transfer's, but not another's."""
-        if self.ledger is not None:
-            self.ledger.issued -= 1
-            self.ledger.whole &= not self.operator.numbered
-            self.ledger = None
+    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
+        self.ended_by = self.ended_by or wait.end
 
 
 class HostCall(Call):
     """Timed by the host's clock, which is right where the host does the work, as with gloo."""
 
+    timed = True
     _phase_before: int | None = None
-    _start = 0
+    _ends_with_wait = True
 
-    def start(self, blocks: bool) -> None:
+    def __init__(self, *details: Any, on_cpu: bool) -> None:
+        super().__init__(*details)
+        self.on_cpu = on_cpu
         self._start = monotonic_ns()
-        if blocks:
+        if self.operator.name == "monitored_barrier_":  # The only one that blocks as it is issued.
             self._block(self._start)
-
-    def issued(self, result: Any) -> None:
-        self._count()
-        tracker = self.tracker
-        work = tracker.work_of(result)
-        if work is None:
-            self.end(True)
-            return
-        future = tracker.future_of(work, self)
-        if future is not None:
-            tracker.awaiting_callback[self] = future
-            future.add_done_callback(self._future_done)
-        else:
-            self._unblock(monotonic_ns())
-            tracker.waits.expect(work, self)
 
     def refused(self) -> None:
         self._unblock(monotonic_ns())
         super().refused()
 
-    def waiting(self) -> None:
+    def follow(self, future: Any) -> None:
+        """Ends the call when `future` completes, which may be long before the job waits.
+
+        This is for tensors on the CPU only. A callback on a future of CUDA tensors makes one of
+        torch's pooled streams wait, and keeps the allocator from reusing their memory.
+        """
+        self._ends_with_wait = False
+        self.tracker.awaiting_callback[self] = future
+        future.add_done_callback(self._future_done)
+
+    def leave_untimed(self) -> None:
+        self._ends_with_wait = False
+
+    def wait_began(self) -> None:
         now = monotonic_ns()
         self._block(now)
         if not self.operator.numbered:  # A receive may be posted long before it is needed.
             self._start = now
 
+    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
+        if self._ends_with_wait:
+            self.end(succeeded)
+        self._unblock(monotonic_ns())
+        super().wait_ended(wait, succeeded)
+
     def end(self, succeeded: bool) -> None:
         now = monotonic_ns()
-        self._unblock(now)
-        if succeeded:
-            self.finished(HOST_CLOCK, self._start, now)
-            self.tracker.page.words[_PROGRESS_AT] = now
-        else:
+        self._ends_with_wait = False
+        if not succeeded:
             self.group.fail(self.number)
-            self.abandon()
+            return
+        self.series.record_transfer(now - self._start, self.size)
+        if self.number:
+            self.group.completed(self.number)
+        if self.issue_mark is not None and self.tracker.timer.clock.ordinal is None:
+            self.ended_by = Mark(now)
+        self.tracker.page.words[_PROGRESS_AT] = now
 
     def _future_done(self, future: Any) -> None:
         try:
@@ -153,3 +153,51 @@ class HostCall(Call):
         if self._phase_before is not None and page.words[_PHASE] == _COLLECTIVE:
             page.set_phase(self._phase_before, now)
         self._phase_before = None
+
+
+class DeviceCall(Call):
+    """Timed on the GPU, from the moment its input is ready until the job's wait for it ends."""
+
+    timed = True
+    bytes_timed: int | None = None  # Where it stands for other calls that were launched with it.
+    _wait: Wait | None = None
+
+    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
+        if self.ended_by is None and wait.end is not None:
+            self.ended_by = wait.end
+            if succeeded and self.bytes_timed != 0:
+                self._wait = wait
+                self.tracker.timer.unread.append(self)
+
+    def record(self) -> None:
+        """Call once `ended_by` has its time."""
+        wait, issue = self._wait, self.issue_mark
+        self._wait = None  # It refers back to this call.
+        if wait is None or wait.end is None or issue is None:
+            return
+        if wait.start.at - issue.at < _AT_ONCE or _stood_still(wait.start, wait.end):
+            self.record_until(wait.end.at)
+
+    def start_time(self, issue: Mark) -> int:
+        """A group's collectives run one after another, so this one may have had to queue."""
+        return max(issue.at, self.group.last_end) if self.operator.numbered else issue.at
+
+    def record_until(self, end: int) -> None:
+        if self.issue_mark is None:
+            return
+        start = self.start_time(self.issue_mark)
+        if end < start:  # It ran on another stream than the one before it.
+            start = self.issue_mark.at
+        self.series.record_transfer(max(end - start, 0), self.bytes_timed or self.size)
+        if self.operator.numbered:
+            self.group.last_end = end
+
+
+def _stood_still(before: Mark, after: Mark) -> bool:
+    """Whether the stream really waited, so that `after` is the collective's end.
+
+    If it did not, the collective had ended at some unknown time before. On an idle GPU the two
+    marks are as far apart as the host made them, which is no sign of waiting either.
+    """
+    gap, host_gap = after.at - before.at, after.made_at - before.made_at
+    return gap > _EVENT_JITTER and abs(gap - host_gap) > _EVENT_JITTER + host_gap // 2

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import deque
 from typing import Any
 
 from ..layout import OPS, UNKNOWN, Header
@@ -15,6 +16,7 @@ from ..layout import Group as Field
 from ..page import Histogram, PageWriter
 
 _ENQUEUED, _COMPLETED = int(Field.ENQUEUED), int(Field.COMPLETED)
+_REMEMBERED_CALLS = 1024  # About as many as a host can be ahead of its GPU.
 
 
 class Group:
@@ -32,6 +34,11 @@ class Group:
         self.unnumbered_in_progress = 0
         self.offset = 0  # From the backend's number to the page's.
         self.series: list[Histogram | None] = [None] * len(OPS)
+        # The number, operation and size of those that were intercepted.
+        self.recent: deque[tuple[int, int, int]] = deque(maxlen=_REMEMBERED_CALLS)
+        self.last_end = 0  # Of its last timed collective, on the GPU's clock.
+        self.in_graph = False  # Whether a CUDA graph holds some of its collectives.
+        self.timed_by_torch = False
         self._groups = groups
         self._device = device  # Only where the process group has several backends.
         try:
@@ -50,7 +57,7 @@ class Group:
 
     def refresh(self) -> int:
         """Brings ENQUEUED up to date and returns it. Any thread may call this."""
-        if self.counts_itself:
+        if self.counts_itself and self._groups.captured is None:
             offset = self.offset
             native = self.native_number()
             if native and not self.unnumbered_in_progress and offset == self.offset:
@@ -59,6 +66,22 @@ class Group:
                 if native + self.offset > self.row[_ENQUEUED]:
                     self.row[_ENQUEUED] = native + self.offset
         return self.row[_ENQUEUED]
+
+    def replayed(self, collectives: int) -> None:
+        """The backend does not count what a graph's replay issues."""
+        self.offset += collectives
+        self.row[_ENQUEUED] += collectives
+
+    def cuda_backend(self) -> Any:
+        process_group = self.process_group()
+        backend = process_group and process_group._get_backend(self._groups.torch.device("cuda"))
+        return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
+
+    def enable_timing_by_torch(self) -> None:
+        """For good: torch then records one more CUDA event for each of the group's collectives."""
+        if not self.timed_by_torch and self.backend == "nccl":
+            self.timed_by_torch = True
+            self.cuda_backend()._enable_collectives_timing()
 
     def fail(self, number: int) -> None:
         """The Flight Recorder counts a failed collective as completed. We do not."""
@@ -78,7 +101,9 @@ class Groups:
     def __init__(self, torch: Any, page: PageWriter) -> None:
         self.placed: dict[int, Group] = {}
         self.all_count_themselves = True
-        self._torch, self._page = torch, page
+        # During a graph capture: the groups that were seen to send or receive in it.
+        self.captured: dict[Group, int] | None = None
+        self.torch, self._page = torch, page
         self._available: bool = torch.distributed.is_available()
         self._known: dict[int, tuple[Group, Group]] = {}  # For CPU and for CUDA tensors.
         self._slots: dict[tuple[str, str, int], int] = {}
@@ -101,12 +126,32 @@ class Groups:
                 total += pair[0].refresh() + (0 if pair[1] is pair[0] else pair[1].refresh())
         return total
 
+    def capture_began(self) -> None:
+        self.refresh()
+        self.captured = {}
+
+    def capture_ended(self) -> dict[Group, int]:
+        """The collectives of each group that went into the graph. None of them has run yet."""
+        self.refresh()  # Learns of any group that is new.
+        captured = self.captured or {}
+        for group in {group for pair in self._known.values() for group in pair}:
+            native = group.native_number() if group.counts_itself else 0
+            if native and (count := native + group.offset - group.row[_ENQUEUED]) > 0:
+                group.offset -= count
+                captured[group] = count
+        for group in captured:
+            group.in_graph = True
+            if group.slot is None:
+                self.place(group)
+        self.captured = None
+        return {group: count for group, count in captured.items() if group.slot != UNKNOWN}
+
     def listed(self) -> list[Any]:
         """Never keep torch's own table: we outlive the interpreter, and so would its groups."""
         return list(self.world().pg_backend_config) if self._available else []
 
     def world(self) -> Any:
-        return self._torch.distributed.distributed_c10d._world
+        return self.torch.distributed.distributed_c10d._world
 
     def place(self, group: Group) -> None:
         process_group = group.process_group()
@@ -141,7 +186,7 @@ class Groups:
             if cpu == cuda:
                 pair = (Group(self, process_group, cpu, None),) * 2
             else:
-                device = self._torch.device
+                device = self.torch.device
                 pair = (
                     Group(self, process_group, cpu, device("cpu")),
                     Group(self, process_group, cuda, device("cuda")),

@@ -4,55 +4,19 @@ from __future__ import annotations
 
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from time import thread_time_ns
+from typing import TYPE_CHECKING, Any, Callable
 
-from ..layout import OPS
+from .operators import Operator, known_operators
+from .price import DispatchPrice
 
 if TYPE_CHECKING:
     from ..attachment import Attachment
 
-# The operator, its name in metrics, the argument that holds the payload, and whether that is
-# one rank's share of it. Sizes then follow nccl-tests.
-_NUMBERED = (
-    ("allreduce_", "all_reduce", 0, False),
-    ("allreduce_coalesced_", "all_reduce", 0, False),
-    ("allgather_", "all_gather", 1, True),
-    ("_allgather_base_", "all_gather", 1, True),
-    ("allgather_coalesced_", "all_gather", 1, True),
-    ("allgather_into_tensor_coalesced_", "all_gather", 1, True),
-    ("reduce_scatter_", "reduce_scatter", 0, True),
-    ("_reduce_scatter_base_", "reduce_scatter", 0, True),
-    ("reduce_scatter_tensor_coalesced_", "reduce_scatter", 0, True),
-    ("broadcast_", "broadcast", 0, False),
-    ("alltoall_", "all_to_all", 1, False),
-    ("alltoall_base_", "all_to_all", 1, False),
-    ("reduce_", "reduce", 0, False),
-    ("gather_", "gather", 1, True),
-    ("scatter_", "scatter", 0, True),
-    ("barrier", "barrier", 0, False),
-)
-# gloo gives these sequence numbers too, though not every rank makes them. They are intercepted
-# on every step, so that those numbers can be taken out again.
-_UNNUMBERED = (
-    ("send", "send", 0, False),
-    ("recv_", "recv", 0, False),
-    ("recv_any_source_", "recv", 0, False),
-    ("monitored_barrier_", "barrier", 0, False),
-)
+_WAIT_TENSOR = "wait_tensor"  # How functional and compiled collectives are awaited.
 
 # Where Python stands while C++ is on its way to one of our kernels.
 _CALLERS = ("/torch/distributed/", "/torch/_ops.py", "/torch/autograd/", "/_dynamo/eval_frame.py")
-
-
-class Operator(NamedTuple):
-    name: str
-    op: str
-    op_index: int
-    payload_at: int
-    payload_is_share: bool
-    group_at: int
-    async_at: int | None
-    numbered: bool
 
 
 class Override:
@@ -60,32 +24,36 @@ class Override:
 
     def __init__(self, attachment: Attachment) -> None:
         self.used: set[str] = set()
+        self.price = DispatchPrice(attachment.torch)
         self._attachment = attachment
         self._torch = attachment.torch
         self._kernels: dict[str, Callable[..., Any]] = {}
         self._libraries: dict[str, Any] = {}
 
     def install(self) -> None:
-        if self._kernels and _another_thread_communicates():
+        if self._kernels and _another_thread_communicates(None):
             return
-        for numbered, table in ((True, _NUMBERED), (False, _UNNUMBERED)):
-            for row in table:
-                if hasattr(self._torch.ops.c10d, row[0]):
-                    self._kernels[row[0]] = self._kernel(*row, numbered)
+        for operator in known_operators(self._torch):
+            self._kernels[operator.name] = self._collective_kernel(operator)
+        if hasattr(self._torch.ops._c10d_functional, _WAIT_TENSOR):
+            self._kernels[_WAIT_TENSOR] = self._wait_kernel()
         while self._libraries:
             self._libraries.popitem()[1].reset()
         self._register_missing()
 
-    def intercept(self) -> bool:
-        """Puts released kernels back if that is safe now, and says whether all are in."""
+    def intercept(self, training_thread: int | None = None) -> bool:
+        """Puts released kernels back if that is safe now, and says whether all are in.
+
+        Call between steps, when the `training_thread` is known to be outside any kernel.
+        """
         if len(self._libraries) < len(self._kernels):
-            if _another_thread_communicates():
+            if _another_thread_communicates(training_thread):
                 return False
             self._register_missing()
         return True
 
-    def release(self) -> None:
-        if self.used and not _another_thread_communicates():
+    def release(self, training_thread: int | None = None) -> None:
+        if self.used and not _another_thread_communicates(training_thread):
             while self.used:
                 if library := self._libraries.pop(self.used.pop(), None):
                     library.reset()
@@ -97,47 +65,56 @@ class Override:
     def _register_missing(self) -> None:
         # What torch.library.Library calls, without its look at the stack and at source files.
         for name in self._kernels.keys() - self._libraries.keys():
-            library = self._torch._C._dispatch_library("IMPL", "c10d", "", "gpuvitals", 0)
+            namespace = "_c10d_functional" if name == _WAIT_TENSOR else "c10d"
+            library = self._torch._C._dispatch_library("IMPL", namespace, "", "gpuvitals", 0)
             library.impl(name, "BackendSelect", self._kernels[name], True)
             self._libraries[name] = library
 
-    def _kernel(
-        self, name: str, op: str, payload_at: int, is_share: bool, numbered: bool
-    ) -> Callable[..., Any]:
-        attachment, core = self._attachment, self._torch._C
-        overload = getattr(self._torch.ops.c10d, name).default
-        names = [argument.name for argument in overload._schema.arguments]
-        async_at = names.index("async_op") if "async_op" in names else None
-        group_at = names.index("process_group")
-        operator = Operator(
-            name, op, OPS.index(op), payload_at, is_share, group_at, async_at, numbered
-        )
-        redispatch = overload.redispatch
-        below = core._dispatch_keyset_full_after(core.DispatchKey.BackendSelect)
+    def _keys_below_ours(self) -> Any:
+        core = self._torch._C
+        return core._dispatch_keyset_full_after(core.DispatchKey.BackendSelect)
+
+    def _collective_kernel(self, operator: Operator) -> Callable[..., Any]:
+        attachment, below = self._attachment, self._keys_below_ours()
+        redispatch = getattr(self._torch.ops.c10d, operator.name).default.redispatch
         guarded = attachment.parts.call
 
         def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
             session = attachment.session or attachment.active()
+            began = thread_time_ns()
             call = session and guarded("collectives", session.collectives.begin, operator, args)
             if not call:
                 return redispatch(keyset & below, *args, **kwargs)
+            spent = thread_time_ns() - began
             try:
                 result = redispatch(keyset & below, *args, **kwargs)
             except BaseException:
                 guarded("collectives", call.refused)
                 raise
-            guarded("collectives", call.issued, result)
+            guarded("collectives", call.tracker.issued, call, args, result, spent)
             return result
 
         return attachment.uncompiled(kernel)
 
+    def _wait_kernel(self) -> Callable[..., Any]:
+        attachment, below = self._attachment, self._keys_below_ours()
+        wait = attachment.wait_hooks.around_tensor_wait(
+            self._torch.ops._c10d_functional.wait_tensor.default.redispatch
+        )
 
-def _another_thread_communicates() -> bool:
+        def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+            self.used.add(_WAIT_TENSOR)
+            return wait(keyset & below, *args, **kwargs)
+
+        return attachment.uncompiled(kernel)
+
+
+def _another_thread_communicates(exempt: int | None) -> bool:
     """The dispatcher frees a kernel without waiting for the threads that are inside it."""
-    me = threading.get_ident()
     frames = sys._current_frames()
-    del frames[me]  # Our own frame in a local would be a cycle, which keeps the job's alive.
-    suspects = {ident for ident, frame in frames.items() if _may_be_in_a_kernel(frame)}
+    # Our own frame in a local would be a cycle, which keeps the job's alive.
+    del frames[threading.get_ident()]
+    suspects = {ident for ident, frame in frames.items() if _may_be_in_a_kernel(frame)} - {exempt}
     if suspects:
         suspects -= {t.ident for t in threading.enumerate() if t.name.startswith("gpuvitals")}
     return bool(suspects)

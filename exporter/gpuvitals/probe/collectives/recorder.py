@@ -6,6 +6,7 @@ is blocked. The status touches no CUDA function. NCCL's full dump does, so it is
 
 from __future__ import annotations
 
+import os
 import pickle
 from typing import Any
 
@@ -17,6 +18,19 @@ from .groups import Group, Groups
 
 _DUMPS = {"nccl": "_dump_nccl_trace", "gloo": "_dump_fr_trace"}
 _MAX_SEARCHES = 3  # For each gloo group; a full dump holds the GIL for about 10 ms.
+_BUFFER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")  # Newest first.
+_DEFAULT_ENTRIES = "2000"
+
+
+def switch_on(torch: Any) -> None:
+    """Gives an older torch's NCCL the recorder that later ones have by default."""
+    chosen = any(name in os.environ for name in _BUFFER_VARIABLES)
+    if _version(torch) < (2, 7) and torch.version.cuda and not chosen:
+        os.environ[_BUFFER_VARIABLES[1]] = _DEFAULT_ENTRIES
+
+
+def _version(torch: Any) -> tuple[int, ...]:
+    return tuple(map(int, str(torch.__version__).split(".")[:2]))
 
 
 class Recorder:
@@ -25,6 +39,7 @@ class Recorder:
         self._keys: dict[Group, str | None] = {}
         self._searches: dict[Group, int] = {}
         self._last_completed: dict[int, int] = {}
+        self._moved = False
 
     def poll(self, now: int) -> None:
         placed = [g for g in list(self._groups.placed.values()) if g.process_group() is not None]
@@ -35,6 +50,7 @@ class Recorder:
         self._keys = {group: self._keys.get(group) for group in placed}
         self._searches = {group: self._searches.get(group, 0) for group in placed}
         found: list[Group] = []
+        self._moved = False
         for backend, name in _DUMPS.items():
             members = [group for group in placed if group.backend == backend]
             dump = getattr(self._torch._C._distributed_c10d, name, None)
@@ -43,13 +59,24 @@ class Recorder:
         for group in placed:
             # Our own timing sees every completion only on gloo, and only if every step is timed.
             own = group.backend == "gloo" and self._page.words[Header.STRIDE] == 1
-            group.followed = own or group in found
+            group.followed = (own or group in found) and not group.in_graph
             if not group.followed:
-                group.row[Field.COMPLETED] = UNKNOWN
+                group.row[Field.STARTED] = group.row[Field.COMPLETED] = UNKNOWN
+            _describe_oldest(group)
+        self._note_blocked(any(group.row[Field.PENDING] == 1 for group in found), now)
         if found:
             self._parts.on("progress")
         else:
-            self._parts.off("progress", "the Flight Recorder has no status (TORCH_FR_BUFFER_SIZE)")
+            variable = _BUFFER_VARIABLES[_version(self._torch) < (2, 8)]
+            self._parts.off("progress", f"the Flight Recorder has no status ({variable})")
+
+    def _note_blocked(self, pending: bool, now: int) -> None:
+        """A host can move on while its communication does not, as after the watchdog's abort."""
+        words = self._page.words
+        if not pending:
+            words[Header.BLOCKED_SINCE] = 0
+        elif self._moved or not words[Header.BLOCKED_SINCE]:
+            words[Header.BLOCKED_SINCE] = now
 
     def _read(self, dump: Any, groups: list[Group], now: int) -> list[Group]:
         """Returns the groups that have a status."""
@@ -60,7 +87,7 @@ class Recorder:
         self._find_keys(dump, [group for group in groups if self._keys[group] is None])
         found = [group for group in groups if self._keys[group] in statuses]
         for group in found:
-            group.followed = True
+            group.followed = not group.in_graph
             self._apply(group, statuses[self._keys[group]], enqueued[group], now)
         return found
 
@@ -70,9 +97,7 @@ class Recorder:
         for group in groups:
             process_group = group.process_group()
             if group.backend == "nccl" and process_group is not None:
-                backend = process_group._get_backend(self._torch.device("cuda"))
-                # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
-                self._keys[group] = str(getattr(backend, "wrapped_pg", backend).uid)
+                self._keys[group] = str(group.cuda_backend().uid)
             elif group.row[Field.ENQUEUED] and self._searches[group] < _MAX_SEARCHES:
                 self._searches[group] += 1
                 if by_name is None:
@@ -84,11 +109,26 @@ class Recorder:
         started, completed = status["last_started_collective"], status["last_completed_collective"]
         moved = self._last_completed.setdefault(group.slot or 0, completed) != completed
         self._last_completed[group.slot or 0] = completed
-        if not group.row[Field.TRANSFERS]:
+        self._moved |= moved
+        all_done = completed == status["last_enqueued_collective"]
+        group.row[Field.PENDING] = not all_done
+        if group.row[Field.TRANSFERS] or group.in_graph:
+            if all_done:  # Its numbers include transfers, so only "all done" is sure.
+                group.completed(enqueued)
+        else:
             if started >= 0:
                 group.row[Field.STARTED] = started + group.offset
             moved = group.completed(max(completed, 0) + group.offset) and moved
-        elif completed == status["last_enqueued_collective"]:
-            group.completed(enqueued)  # Its numbers include transfers, so only "all done" is sure.
         if moved and not group.failed:
             self._page.words[Header.PROGRESS_AT] = max(now, self._page.words[Header.PROGRESS_AT])
+
+
+def _describe_oldest(group: Group) -> None:
+    """That is the collective which a watchdog's timeout names, if we have seen it."""
+    row = group.row
+    number = row[Field.COMPLETED] + 1
+    if 0 < number <= row[Field.ENQUEUED] and number != row[Field.OLDEST_NUMBER]:
+        for seen, op, size in list(group.recent):
+            if seen == number:
+                row[Field.OLDEST_OP], row[Field.OLDEST_BYTES] = op, size
+                row[Field.OLDEST_NUMBER] = number

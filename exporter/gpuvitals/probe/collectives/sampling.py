@@ -1,58 +1,101 @@
-"""Chooses the steps whose collectives are timed.
+"""Chooses the steps that are timed.
 
-Step n is timed when n is a multiple of the stride. The stride follows from the number of
-collectives in a step and the step's length, on which the ranks agree. It is a power of two, so
-even ranks that round differently share every step of the longer stride.
+Ranks can be compared only on steps that they all time, and they must agree without talking:
+
+- Step n is timed when n is a multiple of the stride. Each rank takes its stride from what timing
+  has cost it. Strides are powers of two, so ranks that differ share every step of the longer one.
+- When steps become slower or faster, which all ranks see at once, a burst of steps in a row is
+  timed. A job with a long stride thus learns the reason within seconds.
 """
 
 from __future__ import annotations
 
-# Nanoseconds, as measured on gloo. A step's first collective finds every cache cold.
-CALL_COST = 35_000
-STEP_COST = 600_000
-# A slow CPU pays this. Only a step with many collectives is priced so, because a longer
-# stride also delays the verdict.
-SLOW_CALL_COST = 85_000
-MANY_COLLECTIVES = 64
-BUDGET = 0.0025  # Of the step time.
-MAX_STRIDE = 1024
-REVIEW_EVERY = 8  # Steps.
+from collections import deque
+from collections.abc import Iterable
+
+BUDGET = 0.00125  # Of the step time. Bursts add at most three quarters of it.
+MAX_STRIDE = 4096
+REVIEW_EVERY = 4  # Steps.
+
+BURST_STEPS = 12  # Enough for a verdict. Every job also starts with one.
+BURSTS = 2  # At most so many in each period: one for a fault, and one for its end.
+BURST_PERIOD = 32  # Strides.
+LEAST_CHANGE = 0.07
+_CHANGE_OVER_NOISE = 4
 
 # A job with few collectives starts with every step timed, so that a short run is seen whole.
 FEW_COLLECTIVES = 8
 OPENING_STEPS = 64
 
-# A step with no end, such as a server's loop, times its first collectives and then one in 64.
-MAX_CALLS_IN_STEP = 4096
-THINNED_STRIDE = 64
+# A timed step costs about as much as this many collectives besides its own. The figure only
+# carries a measured price over to a step with another number of them.
+_FIXED_PART = 8
 
 
-def cost_of_timing(collectives: float) -> float:
-    each = SLOW_CALL_COST if collectives > MANY_COLLECTIVES else CALL_COST
-    return collectives * each + STEP_COST if collectives else 0
-
-
-def stride_for(collectives: float, step_nanoseconds: float) -> int:
-    cost, stride = cost_of_timing(collectives), 1
-    while stride < MAX_STRIDE and cost > BUDGET * step_nanoseconds * stride:
+def stride_for(price: float, step_nanoseconds: float) -> int:
+    stride = 1
+    while stride < MAX_STRIDE and price > BUDGET * step_nanoseconds * stride:
         stride *= 2
     return stride
 
 
 class Sampling:
-    def __init__(self) -> None:
-        self.stride = 1
-        self._reviewed: tuple[int, int, int] | None = None
+    def __init__(self, least_stride: int = 1) -> None:
+        self.stride, self.least_stride = 1, least_stride
+        self._reviewed: tuple[int, int, int, int] | None = None
+        self._timed_steps = 0  # Since the last review that had a price.
+        self._unpriced = 0
+        self._prices: deque[float] = deque(maxlen=3)  # For each collective.
+        self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
+        self._burst_until = BURST_STEPS
+        self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
 
-    def times(self, step: int, collectives_so_far: int, now: int) -> bool:
-        """Call at the start of every step."""
-        ended = step - 1
+    def times(self, step: int, collectives_so_far: int, now: int, spent_so_far: int) -> bool:
+        """Call at the start of every step, with the nanoseconds that timing has cost."""
+        totals = (step - 1, collectives_so_far, now, spent_so_far)
         if self._reviewed is None:  # The first step holds the set-up, and says little.
-            self._reviewed = (ended, collectives_so_far, now)
-        elif ended % REVIEW_EVERY == 0:
-            then, before, at = self._reviewed
-            collectives = (collectives_so_far - before) / (ended - then)
-            if ended >= OPENING_STEPS or collectives > FEW_COLLECTIVES:
-                self.stride = stride_for(collectives, (now - at) / (ended - then))
-            self._reviewed = (ended, collectives_so_far, now)
-        return step % self.stride == 0
+            self._reviewed = totals
+        elif totals[0] % REVIEW_EVERY == 0:
+            self._review(step, *(new - old for new, old in zip(totals, self._reviewed)))
+            self._reviewed = totals
+        timed = step <= self._burst_until or step % self.stride == 0
+        self._timed_steps += timed
+        return timed
+
+    def _review(self, step: int, steps: int, collectives: int, elapsed: int, spent: int) -> None:
+        step_time, units = (elapsed - spent) / steps, collectives / steps + _FIXED_PART
+        self._step_times.append(step_time)
+        self._unpriced += spent  # A step's events are read some steps later.
+        if self._timed_steps:
+            self._prices.append(self._unpriced / self._timed_steps / units)
+            self._timed_steps = self._unpriced = 0
+        if step <= OPENING_STEPS and collectives <= FEW_COLLECTIVES * steps:
+            self.stride = self.least_stride
+        elif self._prices:
+            stride = stride_for(_median(self._prices) * units, _median(self._step_times))
+            self.stride = max(stride, self.least_stride)
+        if self._step_time_changed() and self._may_burst(step):
+            self._bursts.append(step)
+            self._burst_until = step + BURST_STEPS - 1
+            self._step_times.clear()
+
+    def _step_time_changed(self) -> bool:
+        """Two reviews in a row must agree, so that one checkpoint is no change."""
+        *earlier, before_last, last = self._step_times if len(self._step_times) > 3 else (0, 0)
+        if not earlier:
+            return False
+        usual = _median(earlier)
+        noise = _median(abs(time - usual) for time in earlier)
+        margin = max(LEAST_CHANGE * usual, _CHANGE_OVER_NOISE * noise)
+        return min(before_last, last) > usual + margin or max(before_last, last) < usual - margin
+
+    def _may_burst(self, step: int) -> bool:
+        period = BURST_PERIOD * self.stride
+        earlier = sum(began // period == step // period for began in self._bursts)
+        return self.stride > 1 and earlier < BURSTS
+
+
+def _median(values: Iterable[float]) -> float:
+    """The lower of the middle two. Importing `statistics` would slow the job's start."""
+    ordered = sorted(values)
+    return ordered[(len(ordered) - 1) // 2]

@@ -9,6 +9,7 @@ import ctypes
 import threading
 from ctypes import byref, c_int64, c_uint64, c_void_p
 
+from ..descriptors import above_standard_streams
 from ..layout import Header
 from ..page import PageWriter
 from ..parts import UnavailableError
@@ -37,7 +38,8 @@ class Cupti:
 
     def _load_timer(self) -> None:
         try:
-            timer = load_launch_timer()
+            with above_standard_streams:
+                timer = load_launch_timer()
             timer.gpuvitals_drain.restype = c_uint64
             self._timer = timer
         except Exception as error:
@@ -97,7 +99,7 @@ class Cupti:
 
 def _loaded_library() -> str:
     """The copy that torch has loaded. Two copies in one process would fight over the driver."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
+    with above_standard_streams, open("/proc/self/maps", errors="surrogateescape") as maps:
         for line in maps:
             if line.rpartition("/")[2].startswith("libcupti"):
                 return line[line.index("/") :].rstrip("\n")

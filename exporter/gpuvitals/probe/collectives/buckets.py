@@ -1,0 +1,80 @@
+"""Times the all-reduce of each of DDP's gradient buckets on NCCL.
+
+DDP waits for its buckets in C++, between copies of its own, so no mark of ours can show when
+one ended. torch can time them itself, and the result is read from the collective's Work.
+
+A Work keeps its tensors alive. That costs nothing here, because DDP keeps its buckets for as long
+as its reducer lives, and we let go of every Work when a reducer dies. No other Work is kept.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from ..stacks import of_frame
+from .clocks import Mark
+
+if TYPE_CHECKING:
+    from .call import DeviceCall
+
+# DDP replaces its buckets after the first or second backward pass. A tensor that is reduced for
+# the third time is therefore one that it keeps, and not a temporary of a communication hook.
+_SIGHTINGS = 3
+_MAX_TENSORS = 4096
+
+
+def has_one_work_queue() -> bool:
+    """Megatron sets this. An event that takes time then holds up the kernels of all streams."""
+    return os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "").strip() == "1"
+
+
+class Buckets:
+    def __init__(self) -> None:
+        self._reducers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._sightings: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._works: dict[DeviceCall, Any] = {}
+
+    def add_reducer(self, reducer: Any) -> None:
+        self._reducers.add(reducer)
+        weakref.finalize(reducer, self.release).atexit = False
+
+    def release(self) -> None:
+        self._works.clear()
+
+    def issued(self, call: DeviceCall, tensor: Any, work: Any) -> None:
+        """Call for each asynchronous collective of a backward pass."""
+        # The reducer runs on autograd's own thread, with no Python code around it.
+        if not self._reducers or of_frame(sys._getframe()) or not _may_enable_timing():
+            return
+        known, count = self._sightings.get(id(tensor), (None, 0))
+        count = count + 1 if known is not None and known() is tensor else 1
+        if len(self._sightings) >= _MAX_TENSORS:
+            self._sightings.clear()
+        self._sightings[id(tensor)] = (weakref.ref(tensor), count)
+        if count >= _SIGHTINGS and call.group.timed_by_torch:
+            self._works[call] = work
+        else:
+            call.group.enable_timing_by_torch()
+
+    def holds(self, call: DeviceCall) -> bool:
+        return call in self._works
+
+    def record(self, call: DeviceCall) -> None:
+        """Call once the backward pass that issued it has ended on the GPU."""
+        work = self._works.pop(call, None)
+        if work is None or call.issue_mark is None:
+            return
+        try:
+            nanoseconds = round(work._get_duration() * 1e6)
+        except RuntimeError:  # It failed, or it was issued before timing was on.
+            return
+        call.ended_by = Mark(call.start_time(call.issue_mark) + nanoseconds)
+        call.record_until(call.ended_by.at)
+
+
+def _may_enable_timing() -> bool:
+    refused = os.environ.get("TORCH_NCCL_ENABLE_TIMING", "").lower() in ("0", "n", "no", "false")
+    return not refused and not has_one_work_queue()

@@ -131,11 +131,12 @@ def test_launch_latency_is_absent_when_no_canary_may_run(jobs, name, status, rea
 def test_cupti_times_the_launches_of_one_step_and_then_costs_nothing(jobs):
     job = jobs["cupti_windows"]
     launches = job.page.seconds("cuda_launch", method="cupti")
-    assert len(launches) == 5
+    kernels, *callbacks = job.result
+    assert len(launches) == kernels
     assert min(launches) >= 0.99 * LAUNCH_SECONDS
     assert len(job.page.seconds("cuda_launch", method="cupti_graph")) == 1
     assert job.page.series("cuda_launch", method="canary") is None
-    assert job.result == [12, 12]
+    assert callbacks == [2 * (kernels + 1)] * 2
 
 
 def test_cupti_gives_way_to_the_jobs_profiler_in_either_order(jobs):

@@ -160,8 +160,11 @@ API cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle, uns
     return runtime_call(__func__, [&] { return wait_for_event(stream, handle, flags); });
 }
 
+// Like cuEventQuery, this needs no current context. NCCL's watchdog in torch 2.6 has none, and
+// would otherwise open one on device 0 in every rank.
 API cudaError_t cudaEventQuery(cudaEvent_t handle) {
-    return runtime_call(__func__, [&] { return query_event(handle); });
+    auto query = [&] { return query_event(handle); };
+    return remember(cudaError_t(driver_call_without_context(__func__, query)));
 }
 
 API cudaError_t cudaEventSynchronize(cudaEvent_t handle) {

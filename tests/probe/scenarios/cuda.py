@@ -46,8 +46,8 @@ def scenario(function):
 
 
 def use_gpu(ordinal=0):
-    torch.cuda.init()
     torch.cuda.set_device(ordinal)
+    torch.cuda.mem_get_info()  # In older versions of torch, choosing device 0 creates no context.
 
 
 def allocate(mib):
@@ -174,14 +174,18 @@ def step_until(step, check, graph=None):
 @scenario
 def cupti_windows():
     use_gpu()
-    graph, step = captured_graph(), start("cupti")
+    graph = captured_graph()
+    before = truth.counters()["cudaLaunchKernel"]
+    graph.replay()  # Older versions of torch launch kernels first, to seed the generator.
+    kernels_in_a_step = 5 + truth.counters()["cudaLaunchKernel"] - before
+    step = start("cupti")
     cupti_module._LEAST_PAUSE = cupti_module._LONGEST_PAUSE = 10**15
     step()
     step_until(step, lambda page: page.series("cuda_launch"), graph)
     during = cupti_count("callbacks")
     launch(5)
     step()
-    return during, cupti_count("callbacks")
+    return kernels_in_a_step, during, cupti_count("callbacks")
 
 
 @scenario

@@ -264,3 +264,48 @@ def test_any_states_give_a_verdict_that_does_not_depend_on_their_order(ranks):
     verdict = judge(ranks, 4).verdict
     assert verdict == judge(ranks[::-1], 4).verdict
     assert set(verdict.ranks) <= {rank.rank for rank in ranks}
+
+
+def on_gpu(rank, *groups, **fields):
+    return stalled(rank, *groups, gpu_uuid=f"GPU-{rank}", **fields)
+
+
+def test_gpus_that_never_finish_what_their_peers_have_are_named_though_a_host_kept_up():
+    """Ranks 0 and 2 have failed GPUs. Only rank 0's host has issued less than the others."""
+    four = (0, 1, 2, 3)
+    numbers = [(6871, 6869), (6872, 6871), (6872, 6869), (6872, 6871)]
+    ranks = [on_gpu(n, group(four, *numbers[n], pending=True)) for n in four]
+    judgement = judge(ranks, 4)
+    assert said(judgement) == ("hung", (0, 2), "gpu")
+    assert "never finished collective #6870" in judgement.verdict.summary
+
+
+def test_a_root_that_finishes_early_accuses_nobody():
+    def ranks(members):
+        seats = [group(members, 11, 9 + (n == 0), pending=True) for n in members]
+        return [on_gpu(n, replace(seats[n], oldest_op="broadcast" * (n > 0))) for n in members]
+
+    assert said(judge(ranks((0, 1)), 2))[1] == said(judge(ranks((0, 1, 2)), 3))[1] == ()
+
+
+def test_numbers_of_sends_and_receives_are_not_compared():
+    stages = [group(ALL, 5, 5 - n, transfers=100 * (n + 1), pending=True) for n in ALL]
+    assert said(judge([on_gpu(n, stages[n]) for n in ALL], 3))[1] == ()
+    stages[1] = replace(stages[1], pending=False, completed=5)
+    assert said(judge([on_gpu(n, stages[n]) for n in ALL], 3)) == ("hung", (1,), "compute")
+
+
+def test_a_host_that_the_watchdogs_abort_lets_go_has_not_ended_the_hang():
+    waiting = replace(INSIDE, pending=True)
+    before = judge([on_gpu(0, waiting, blocked_seconds=60), on_gpu(1, ABSENT)], 2).verdict
+    released = on_gpu(0, waiting, idle=0.5, steps=51, blocked_seconds=600)
+    ranks = [released, on_gpu(1, ABSENT, idle=600)]
+    assert said(judge(ranks, 2, previous=before)) == ("hung", (1,), "compute")
+    ranks = [replace(rank, life="killed", ended_seconds=0.2 + rank.rank / 10) for rank in ranks]
+    assert said(judge(ranks, 2)) == ("failed", (1,), "compute")
+
+
+def test_the_numbers_of_a_rank_that_holds_the_gil_are_too_old_to_blame_its_gpu():
+    stale = on_gpu(1, group((0, 1), 9, 7, started=7, pending=True), heartbeat_seconds=60)
+    peer = on_gpu(0, group((0, 1), 12, 9, started=10, pending=True))
+    assert said(judge([peer, stale], 2)) == ("hung", (1,), "compute")

@@ -68,7 +68,8 @@ class Standstill:
 
     def _read(self, seats: list[Seat]) -> list[int]:
         """Notes the group's absent ranks, and returns those inside its collectives."""
-        started = [seat.group.started for seat in seats if seat.group.started is not None]
+        current = [group for rank, group in seats if not rank.silent]
+        started = [group.started for group in current if group.started is not None]
         by_device = len(started) == len(seats) and min(started) < max(started)
         numbers = started if by_device else [seat.group.enqueued for seat in seats]
         lowest = min(numbers)

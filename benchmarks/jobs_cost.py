@@ -19,10 +19,10 @@ from benchmarks.bytecode import compile_as_pip_does
 from gpuvitals.collectors.job import JobCollector
 from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.devices.model import AVAILABLE, Driver
-from gpuvitals.jobs.document import training_json
 from gpuvitals.jobs.pages.folders import Folders
 from gpuvitals.jobs.pages.process import process_ids
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.json_api.jobs import training_json
+from gpuvitals.sampling.snapshot import Snapshot
 from tests.support.pages import Bench
 
 STEPS_PER_SAMPLE = 5

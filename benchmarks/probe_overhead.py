@@ -31,7 +31,7 @@ from torch.utils.data import DataLoader
 from benchmarks.bytecode import compile_as_pip_does
 from gpuvitals import probe
 from gpuvitals.probe.collectives import sampling
-from gpuvitals.probe.layout import Header
+from gpuvitals.probe.formats.layout import Header
 from gpuvitals.probe.page import PageWriter
 
 FORK = multiprocessing.get_context("fork")

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import time
 
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Group, TimedStep
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import Group, TimedStep
 from gpuvitals.probe.page import PageWriter
 
 STEP_SECONDS = 0.2

@@ -10,9 +10,9 @@ import gpuvitals
 from gpuvitals.cli.flags import FLAGS, collector_flags
 from gpuvitals.cli.main import COMMANDS, parser_for
 from gpuvitals.collectors import collector_classes
-from gpuvitals.dcgm.fields import FIELDS
-from gpuvitals.document.schema import SNAPSHOT_SCHEMA
-from gpuvitals.server.scrape import ALWAYS_DECLARED
+from gpuvitals.collectors.dcgm.fields import FIELDS
+from gpuvitals.collectors.scrape import ALWAYS_DECLARED
+from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 
 ROOT = Path(__file__).resolve().parents[1]
 LIST = ROOT / "tests/interface/promised.txt"

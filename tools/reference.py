@@ -6,8 +6,8 @@ from pathlib import Path
 from gpuvitals.cli.flags import FLAGS, collector_flags
 from gpuvitals.cli.main import COMMANDS, parser_for
 from gpuvitals.collectors import collector_classes
-from gpuvitals.document.schema import SNAPSHOT_SCHEMA
-from gpuvitals.server.scrape import ALWAYS_DECLARED
+from gpuvitals.collectors.scrape import ALWAYS_DECLARED
+from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 NOTICE = "<!-- Made by `python -m tools.reference`. Edit the code, not this page. -->"

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.ranks import Job
-from gpuvitals.server.limits import MAX_CONNECTIONS
+from gpuvitals.http.server.limits import MAX_CONNECTIONS
 from tests.standin.boards import MIB, Mig
 from tests.support.exporter import WEBSOCKET_UPGRADE
 from tests.support.kubelet import pod

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from gpuvitals.assembly import device_sampler
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import DISABLED, Device, Status
-from gpuvitals.document.devices import device_json
+from gpuvitals.json_api.devices import device_json
+from gpuvitals.sampling.assembly import device_sampler
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
-from gpuvitals.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 
-from gpuvitals.addresses import Address
+from gpuvitals.util.addresses import Address
 
 DEFAULT_PORT = 9477
 

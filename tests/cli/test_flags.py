@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals import __version__, logs
-from gpuvitals.addresses import Address, parse_address
+from gpuvitals import __version__
 from gpuvitals.cli.flags import FLAGS, settings_from
 from gpuvitals.cli.main import COMMANDS, main, parser_for
-from gpuvitals.durations import parse_duration
-from gpuvitals.errors import UsageError
-from gpuvitals.server.scrape import enabled_collectors
+from gpuvitals.collectors.scrape import enabled_collectors
 from gpuvitals.settings import Settings
+from gpuvitals.util import logs
+from gpuvitals.util.addresses import Address, parse_address
+from gpuvitals.util.durations import parse_duration
+from gpuvitals.util.errors import UsageError
 from tests.support.exporter import GPUVITALS, isolated_env
 
 

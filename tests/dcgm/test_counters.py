@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.dcgm.counters import CountersFile, parse_counters
-from gpuvitals.dcgm.fields import FIELDS
-from gpuvitals.dcgm.lacking import lacking_names
-from gpuvitals.errors import UsageError
+from gpuvitals.collectors.dcgm.counters import CountersFile, parse_counters
+from gpuvitals.collectors.dcgm.fields import FIELDS
+from gpuvitals.collectors.dcgm.lacking import lacking_names
+from gpuvitals.util.errors import UsageError
 
 SAMPLE = Path(__file__).with_name("counters.csv").read_text(encoding="utf-8")
 ROWS = [

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.dcgm import environment
-from gpuvitals.errors import UsageError
+from gpuvitals.collectors.dcgm import environment
+from gpuvitals.util.errors import UsageError
 
 
 def test_its_variables_stand_for_our_flags():

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from gpuvitals.dcgm.families import Families
+from gpuvitals.collectors.dcgm.families import Families
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.rules import HealthJudge
 from gpuvitals.devices.model import AVAILABLE, Device, Driver, MigInstance, SourceState, Status, Xid
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import Allocation, Claim, Owner, Ownership
 
 POWER = "DCGM_FI_DEV_POWER_USAGE"

@@ -308,5 +308,5 @@ def test_a_broken_counters_file_stops_the_start_with_one_line(tmp_path):
 
 
 def test_it_is_not_loaded_unless_switched_on():
-    script = "import sys, gpuvitals.collectors.dcgm; assert 'gpuvitals.dcgm' not in sys.modules"
+    script = "import sys, gpuvitals.collectors.dcgm.collector; assert 'gpuvitals.collectors.dcgm' not in sys.modules"  # noqa: E501
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,7 +7,7 @@ import pytest
 from gpuvitals.doctor.findings import Level
 from gpuvitals.doctor.host import check_host
 from gpuvitals.doctor.pytorch import check_pytorch
-from gpuvitals.probe.layout import SERIES_AT, WORD
+from gpuvitals.probe.formats.layout import SERIES_AT, WORD
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
 from tests.support.host import Host

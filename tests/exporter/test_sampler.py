@@ -4,7 +4,7 @@ import threading
 
 from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.devices.model import AVAILABLE, Driver
-from gpuvitals.sampler import Sampler
+from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 from tests.support.waiting import eventually
 

@@ -8,7 +8,7 @@ from gpuvitals.devices.nvml.roster import Roster
 from gpuvitals.jobs.model import Job, Training
 from gpuvitals.jobs.peers.model import JobView
 from gpuvitals.jobs.verdicts.model import Verdict
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 
 def test_of_gpus_that_have_gone_only_the_newest_are_remembered():

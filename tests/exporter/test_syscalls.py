@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gpuvitals import syscalls
+from gpuvitals.util import syscalls
 
 
 def test_a_memory_file_holds_data_and_is_not_inherited(monkeypatch):

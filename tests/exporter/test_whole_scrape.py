@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from gpuvitals.document.schema import SNAPSHOT_SCHEMA
+from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 from tests.support.devices import next_snapshots
 from tests.support.exporter import GPUVITALS, Exporter, isolated_env
 from tests.support.host import Host

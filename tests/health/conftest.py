@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from gpuvitals.collectors import collector_classes
 from gpuvitals.devices.node import Node
 from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
-from gpuvitals.snapshot import Snapshot
 from tests.standin import StandIn
 from tests.support.exporter import Exporter, Metrics
 from tests.support.waiting import eventually

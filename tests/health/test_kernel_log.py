@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.devices.health.kernel_log import KernelLog, parse
+from gpuvitals.host.kernel_log import KernelLog, parse
 
 GPU = "00000000:3B:00.0"
 LINE = b"4,901,5000000,-;NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.\n"

@@ -6,7 +6,7 @@ from urllib.error import HTTPError
 import pytest
 
 from gpuvitals.collectors import collector_classes
-from gpuvitals.server.scrape import ALWAYS_DECLARED
+from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from tests.support.exporter import Exporter
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ import select
 import sys
 import time
 
-from gpuvitals.probe import layout
+from gpuvitals.probe.formats import layout
 from gpuvitals.probe.page import PageWriter
 
 identity = {"run_id": os.environ.get("GPUVITALS_RUN_ID")}

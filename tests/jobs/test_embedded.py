@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuvitals.addresses import Address
 from gpuvitals.launcher import embedded
 from gpuvitals.settings import Settings
+from gpuvitals.util.addresses import Address
 from tests.support.exporter import GPUVITALS, Exporter, fetch
 from tests.support.tools import free_port
 from tests.support.waiting import eventually

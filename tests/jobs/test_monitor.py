@@ -7,11 +7,11 @@ import pytest
 
 from gpuvitals.devices.model import Device, Process
 from gpuvitals.jobs import tracker
-from gpuvitals.jobs.document import training_json
 from gpuvitals.jobs.grouping import RENDEZVOUS_PATIENCE
 from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
-from gpuvitals.probe.layout import Device as Memory
-from gpuvitals.probe.layout import Group, Header, TimedStep
+from gpuvitals.json_api.jobs import training_json
+from gpuvitals.probe.formats.layout import Device as Memory
+from gpuvitals.probe.formats.layout import Group, Header, TimedStep
 from gpuvitals.workloads.model import NOBODY, Owner
 from tests.support.tools import require_root
 

@@ -22,7 +22,7 @@ KIB = 1024
 LONG_AGO = time.time() - 86400
 PRELUDE = """
 import json, os, sys, time
-from gpuvitals.probe import layout
+from gpuvitals.probe.formats import layout
 from gpuvitals.probe.page import process_identity
 from gpuvitals.probe.page_file import PageFile
 

@@ -18,12 +18,12 @@ from gpuvitals.collectors.probe import ProbeCollector
 from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.collectors.rank_memory import RankMemoryCollector
 from gpuvitals.devices.model import AVAILABLE, Driver
-from gpuvitals.jobs.document import training_json
 from gpuvitals.jobs.pages import shelf, version1
 from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import PAGE_BYTES, WORD, Header, Series
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.json_api.jobs import training_json
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import PAGE_BYTES, WORD, Header, Series
+from gpuvitals.sampling.snapshot import Snapshot
 from tests.support.pages import Bench
 
 # Each was written once, by the probe of its format. Never regenerate one: jobs outlive upgrades.

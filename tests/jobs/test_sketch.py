@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpuvitals.jobs.sketch import MAX_COUNT, Sketch
 from gpuvitals.jobs.window import SLICES, Window
-from gpuvitals.probe.layout import BUCKET_COUNT, SERIES_WORDS, WORD, Series
+from gpuvitals.probe.formats.layout import BUCKET_COUNT, SERIES_WORDS, WORD, Series
 from gpuvitals.probe.page import Histogram
 
 # From 100 ns to nearly three hours, with every order of magnitude as likely.

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gpuvitals.addresses import Address
-from gpuvitals.launcher.summary import closing_jobs, describe
 from gpuvitals.settings import Settings
+from gpuvitals.ui.summary import closing_jobs, describe
+from gpuvitals.util.addresses import Address
 
 WHOLE_STORY = {"state": "failed", "ranks": [1], "summary": "rank 1 ran out of memory"}
 

@@ -12,10 +12,10 @@ from gpuvitals.demo import job as demo
 from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.demo.owners import SimulatedAttributor
 from gpuvitals.devices.model import AVAILABLE, Driver
-from gpuvitals.jobs.document import SCHEMA_PROPERTIES, training_json
 from gpuvitals.jobs.model import Training
+from gpuvitals.json_api.jobs import SCHEMA_PROPERTIES, training_json
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
-from gpuvitals.snapshot import Snapshot
 from tests.support.exporter import Metrics
 from tests.support.prometheus import promtool_complaints
 

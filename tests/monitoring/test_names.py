@@ -6,7 +6,7 @@ from itertools import chain
 import pytest
 
 from gpuvitals.collectors import collector_classes
-from gpuvitals.server.scrape import ALWAYS_DECLARED
+from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from tests.monitoring.shipped import DASHBOARDS, RULES, expressions, metric_names
 
 SUFFIXES = {"summary": ("", "_sum", "_count"), "histogram": ("_bucket", "_sum", "_count")}

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from gpuvitals.probe.layout import OPS, UNKNOWN
+from gpuvitals.probe.formats.layout import OPS, UNKNOWN
 from tests.nccl.rigs import RIGS, start_rig
 from tests.probe.launching import run_scenarios
 

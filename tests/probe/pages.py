@@ -8,8 +8,8 @@ import json
 import zlib
 from pathlib import Path
 
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Device, Group, Header, Series, Step
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import Device, Group, Header, Series, Step
 
 
 class Page:

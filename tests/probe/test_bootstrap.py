@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpuvitals import probe
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Exit
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import Exit
 from tests.probe.launching import PYTHON
 from tests.probe.pages import read_pages
 from tests.support.tools import ROOT, require_tool

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvitals.probe.layout import UNKNOWN
+from gpuvitals.probe.formats.layout import UNKNOWN
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow

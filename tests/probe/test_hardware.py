@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuvitals.probe.layout import Timing
+from gpuvitals.probe.formats.layout import Timing
 from tests.probe.launching import PYTHON, run_scenarios
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.probe import layout, stacks
-from gpuvitals.probe.layout import UNKNOWN, Series, TimedStep
+from gpuvitals.probe import stacks
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import UNKNOWN, Series, TimedStep
 from gpuvitals.probe.page import Histogram, PageWriter
 from gpuvitals.probe.parts import Parts
 from tests.probe.pages import Page

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Exit, Phase
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import Exit, Phase
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from gpuvitals.probe.layout import Exit, Phase
+from gpuvitals.probe.formats.layout import Exit, Phase
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvitals.probe.layout import Exit
+from gpuvitals.probe.formats.layout import Exit
 from tests.probe.launching import run_scenarios
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.server import passwords
-from gpuvitals.server.messages import Request
-from gpuvitals.server.security import WebSecurity
+from gpuvitals.http.server import passwords
+from gpuvitals.http.server.messages import Request
+from gpuvitals.http.server.security import WebSecurity
 from tests.support.certificates import password_hash, write_yaml
 
 USERS = {"basic_auth_users": {"alice": password_hash("pässword"), "bob": password_hash("b" * 72)}}

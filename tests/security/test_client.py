@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuvitals.client import Client, FetchError
-from gpuvitals.endpoints import Endpoint, peer_objection
-from gpuvitals.errors import UsageError
+from gpuvitals.http.client import Client, FetchError
+from gpuvitals.http.endpoints import Endpoint, peer_objection
+from gpuvitals.util.errors import UsageError
 from tests.support.certificates import Authority, write_yaml
 
 OK = b"HTTP/1.1 200 OK\r\n\r\n"

@@ -12,7 +12,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from gpuvitals.client import Client, FetchError
+from gpuvitals.http.client import Client, FetchError
 from tests.support.certificates import Authority, password_hash, write_yaml
 from tests.support.exporter import GPUVITALS, Exporter
 from tests.support.prometheus import Prometheus

@@ -7,10 +7,10 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuvitals.client_config import load_client_config
-from gpuvitals.configfile import read_settings
-from gpuvitals.errors import UsageError
-from gpuvitals.server.web_config import RateLimit, parse_web_config
+from gpuvitals.http.client_config import load_client_config
+from gpuvitals.http.config_file import read_settings
+from gpuvitals.http.server.web_config import RateLimit, parse_web_config
+from gpuvitals.util.errors import UsageError
 from tests.support.certificates import password_hash, write_yaml
 
 HASH = password_hash("secret")

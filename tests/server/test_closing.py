@@ -7,11 +7,11 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 
 import pytest
 
-from gpuvitals.addresses import Address
-from gpuvitals.server import limits
-from gpuvitals.server.http import HttpServer
-from gpuvitals.server.listener import Listener, bind
-from gpuvitals.server.messages import plain
+from gpuvitals.http.server import limits
+from gpuvitals.http.server.listener import Listener, bind
+from gpuvitals.http.server.messages import plain
+from gpuvitals.http.server.protocol import HttpServer
+from gpuvitals.util.addresses import Address
 from tests.support.certificates import Authority
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n"

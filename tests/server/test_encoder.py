@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from prometheus_client import Metric, exposition
 from prometheus_client.openmetrics import exposition as openmetrics_exposition
 
-from gpuvitals.server.encoder import Encoder
+from gpuvitals.collectors.encoder import Encoder
 
 SUFFIXES = {
     "gauge": [""],

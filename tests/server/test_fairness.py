@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 from websockets.frames import Frame, Opcode
 
-from gpuvitals.addresses import Address
-from gpuvitals.server import limits
-from gpuvitals.server.http import HttpServer
-from gpuvitals.server.listener import Listener, bind
-from gpuvitals.server.messages import plain
-from gpuvitals.server.websocket import SnapshotFeed
+from gpuvitals.http.server import limits
+from gpuvitals.http.server.listener import Listener, bind
+from gpuvitals.http.server.messages import plain
+from gpuvitals.http.server.protocol import HttpServer
+from gpuvitals.http.server.websocket import SnapshotFeed
+from gpuvitals.util.addresses import Address
 from tests.support.exporter import WEBSOCKET_UPGRADE
 
 PING = b"\x89\xfd\0\0\0\0" + b"x" * 125

@@ -15,7 +15,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosedOK, InvalidStatus
 from websockets.sync.client import connect
 
-from gpuvitals.server import limits
+from gpuvitals.http.server import limits
 from tests.standin import StandIn
 from tests.support.exporter import WEBSOCKET_UPGRADE, Exporter, fetch
 from tests.support.tools import free_port
@@ -24,7 +24,7 @@ from tests.support.waiting import eventually
 IMPATIENT = (
     sys.executable,
     "-c",
-    "from gpuvitals.server import limits; from gpuvitals.cli.main import main\n"
+    "from gpuvitals.http.server import limits; from gpuvitals.cli.main import main\n"
     "limits.SECONDS_TO_SEND_REQUEST = limits.SECONDS_TO_TAKE_RESPONSE = limits.SECONDS_IDLE = 1\n"
     "main()",
 )

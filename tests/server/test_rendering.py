@@ -5,13 +5,13 @@ import pytest
 
 from gpuvitals.collectors import DeviceCollector, SourceCollector
 from gpuvitals.collectors.base import Family, SnapshotCollector
+from gpuvitals.collectors.encoder import OPENMETRICS, TEXT
+from gpuvitals.collectors.scrape import Scraper
 from gpuvitals.demo.node import SimulatedNode
-from gpuvitals.server.encoder import OPENMETRICS, TEXT
-from gpuvitals.server.negotiation import accepts_gzip, metrics_format
-from gpuvitals.server.rendering import Renderings
-from gpuvitals.server.scrape import Scraper
+from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
+from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
-from gpuvitals.snapshot import Snapshot
 from tests.support.exporter import Metrics
 
 PROMETHEUS_3 = (

@@ -6,8 +6,8 @@ import time
 
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import Group, TimedStep
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import Group, TimedStep
 from gpuvitals.probe.page import PageWriter
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY

@@ -6,15 +6,15 @@ from collections import Counter
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
-from gpuvitals.client import FetchError
+from gpuvitals.http.client import FetchError
+from gpuvitals.http.server.job_routes import peer_response
+from gpuvitals.http.server.messages import Request
 from gpuvitals.jobs.peers.fetcher import Fetcher, client_for
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.jobs.verdicts.state import GroupState, GroupStep, RankState, StepRecord
-from gpuvitals.probe.rendezvous import roster
-from gpuvitals.server.job_routes import peer_response
-from gpuvitals.server.messages import Request
+from gpuvitals.probe.formats import roster
 from gpuvitals.settings import Settings
 
 STEPS = 24

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from gpuvitals.jobs.schema import SCHEMA_PROPERTIES
+from gpuvitals.json_api.job_schema import SCHEMA_PROPERTIES
 from tests.support.certificates import Authority, password_hash, write_yaml
 from tests.support.exporter import GPUVITALS, Metrics, fetch, isolated_env
 from tests.support.prometheus import Prometheus, promtool_complaints

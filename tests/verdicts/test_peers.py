@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuvitals.http.server.job_routes import JobRoutes
+from gpuvitals.http.server.messages import Request
 from gpuvitals.jobs.peers import report
 from gpuvitals.jobs.peers.coordinator import Coordinator
 from gpuvitals.jobs.peers.model import MAX_GAPS, JobView
@@ -19,10 +21,8 @@ from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.jobs.verdicts.state import Frame, RankState
-from gpuvitals.probe.rendezvous import roster
+from gpuvitals.probe.formats import roster
 from gpuvitals.probe.rendezvous.addresses import network_id
-from gpuvitals.server.job_routes import JobRoutes
-from gpuvitals.server.messages import Request
 from gpuvitals.settings import Settings
 from tests.verdicts.cluster import SETTINGS, SimulatedCluster, Wire, local_job
 from tests.verdicts.mutations import mutations

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuvitals.probe.rendezvous import addresses, check, identity, meeting, roster
+from gpuvitals.probe.formats import roster
+from gpuvitals.probe.rendezvous import addresses, check, identity, meeting
 from gpuvitals.probe.rendezvous.meeting import Meeting
 from gpuvitals.probe.rendezvous.target import FileTarget, TcpTarget
 from gpuvitals.probe.rendezvous.tcp_store import TcpStore

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 
 from gpuvitals.cli.main import main
-from gpuvitals.jobs.peers.whole import decode_detail
-from gpuvitals.jobs.verdicts.explanation import MAX_ROWS, explain
-from gpuvitals.probe.rendezvous.roster import Node
+from gpuvitals.json_api.whole_job import decode_detail
+from gpuvitals.probe.formats.roster import Node
+from gpuvitals.ui.why import MAX_ROWS, explain
 from tests.support.exporter import Exporter
 from tests.support.waiting import eventually
 from tests.verdicts.mutations import mutations

@@ -1,6 +1,6 @@
 from gpuvitals.devices.model import AVAILABLE, Device, Driver
-from gpuvitals.server.history import MAX_POINTS, History
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.http.server.history import MAX_POINTS, History
+from gpuvitals.sampling.snapshot import Snapshot
 
 
 def history_of(*samples):

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from gpuvitals.client import FetchError
-from gpuvitals.terminal.screen import Screen, plain_text
-from gpuvitals.terminal.source import Latest, Source, checked
+from gpuvitals.http.client import FetchError
+from gpuvitals.ui.terminal.screen import Screen, plain_text
+from gpuvitals.ui.terminal.source import Latest, Source, checked
 from tests.views.doubles import stalled, with_ranks
 
 

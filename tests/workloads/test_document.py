@@ -1,6 +1,6 @@
 import jsonschema
 
-from gpuvitals.document.attribution import ATTRIBUTION_SCHEMA, attribution_json
+from gpuvitals.json_api.attribution import ATTRIBUTION_SCHEMA, attribution_json
 from gpuvitals.workloads.model import UP, Ownership, SourceState
 
 

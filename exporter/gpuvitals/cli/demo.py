@@ -2,10 +2,10 @@
 
 import argparse
 
-from gpuvitals import logs
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.demo.assembly import demo_sampler, replay_sampler
-from gpuvitals.server.app import serve
+from gpuvitals.http.server.app import serve
+from gpuvitals.util import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from gpuvitals.doctor.findings import Level
 from gpuvitals.doctor.gpus import check_gpus
 from gpuvitals.doctor.host import check_host, check_installation
 from gpuvitals.doctor.pytorch import check_pytorch
-from gpuvitals.errors import UsageError
+from gpuvitals.util.errors import UsageError
 
 _FLAGS = (
     "sample.timeout",

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpuvitals.addresses import parse_address
 from gpuvitals.cli import values
-from gpuvitals.errors import UsageError
+from gpuvitals.util.addresses import parse_address
+from gpuvitals.util.errors import UsageError
 
 if TYPE_CHECKING:  # `run` starts its command before it needs dataclasses, which are slow to load.
     from gpuvitals.settings import Settings
@@ -127,7 +127,7 @@ def fields_from(
     flags = {flag.name: flag for flag in (*FLAGS, *args.flags)}
     given = {name: _given(flag, args, environ) for name, flag in flags.items()}
     if (given["dcgm.compat"] or ("", "off"))[1] != "off":
-        from gpuvitals.dcgm.environment import flag_defaults
+        from gpuvitals.collectors.dcgm.environment import flag_defaults
 
         for name, text in flag_defaults(environ).items():
             given[name] = given[name] or (f"dcgm-exporter's variable for --{name}", text)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from gpuvitals import probe
-from gpuvitals.errors import UsageError
+from gpuvitals.util.errors import UsageError
 
 _SOURCE = Path(probe.__file__).parent
 _BOOTSTRAP = Path(probe.BOOTSTRAP_DIR).name

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuvitals import __version__
-from gpuvitals.errors import UsageError
-from gpuvitals.text import printable
+from gpuvitals.util.errors import UsageError
+from gpuvitals.util.text import printable
 
 COMMANDS = {
     "serve": "Run the exporter. This is the default.",

@@ -6,10 +6,10 @@ import argparse
 import os
 from typing import Any
 
-from gpuvitals.addresses import Address, parse_address
-from gpuvitals.client import DEFAULT_TIMEOUT, Client
-from gpuvitals.errors import UsageError
+from gpuvitals.http.client import DEFAULT_TIMEOUT, Client
 from gpuvitals.settings import Settings
+from gpuvitals.util.addresses import Address, parse_address
+from gpuvitals.util.errors import UsageError
 
 _LISTEN_ADDRESS = "GPUVITALS_WEB_LISTEN_ADDRESS"
 _LOOPBACK_OF = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}

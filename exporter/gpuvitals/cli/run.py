@@ -8,10 +8,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from gpuvitals.cli.flags import FLAGS, add_flags, fields_from
-from gpuvitals.errors import UsageError
 from gpuvitals.launcher.command import Command, end_like
 from gpuvitals.probe import LAUNCH_METHODS, probed_environment
-from gpuvitals.text import printable
+from gpuvitals.util.errors import UsageError
+from gpuvitals.util.text import printable
 
 if TYPE_CHECKING:
     from gpuvitals.launcher.embedded import EmbeddedExporter
@@ -107,7 +107,7 @@ def _check(args: argparse.Namespace, fields: dict[str, Any], words: list[str]) -
         except ValueError as error:
             raise UsageError(str(error)) from None
     if "web_config_file" in fields and not args.no_serve:
-        from gpuvitals.server.security import WebSecurity
+        from gpuvitals.http.server.security import WebSecurity
 
         WebSecurity.load(fields["web_config_file"])
     if "client_config_file" in fields:
@@ -148,12 +148,12 @@ def _serve(settings: Settings, quiet: bool) -> EmbeddedExporter | None:
 def _summary(
     settings: Settings, environ: dict[str, str], may_linger: bool, blame: bool
 ) -> list[str]:
-    from gpuvitals.probe.layout import page_folder
+    from gpuvitals.probe.formats.layout import page_folder
 
     folder = page_folder(environ)
     if not (os.path.isdir(folder) and os.listdir(folder)):
         return []
-    from gpuvitals.launcher.summary import closing_jobs, describe
+    from gpuvitals.ui.summary import closing_jobs, describe
 
     jobs = closing_jobs(settings, folder, environ["GPUVITALS_RUN_ID"], may_linger)
     return list(describe(jobs, blame))

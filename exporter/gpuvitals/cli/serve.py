@@ -2,10 +2,10 @@
 
 import argparse
 
-from gpuvitals import logs
-from gpuvitals.assembly import live_sampler
 from gpuvitals.cli.flags import add_flags, settings_from
-from gpuvitals.server.app import serve
+from gpuvitals.http.server.app import serve
+from gpuvitals.sampling.assembly import live_sampler
+from gpuvitals.util import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

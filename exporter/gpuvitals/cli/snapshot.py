@@ -4,11 +4,11 @@ import argparse
 import json
 import queue
 
-from gpuvitals import logs
-from gpuvitals.assembly import live_sampler
 from gpuvitals.cli.flags import FLAGS, add_flags, settings_from
-from gpuvitals.document import snapshot_json
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.json_api import snapshot_json
+from gpuvitals.sampling.assembly import live_sampler
+from gpuvitals.sampling.snapshot import Snapshot
+from gpuvitals.util import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

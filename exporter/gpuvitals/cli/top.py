@@ -11,9 +11,9 @@ from rich.console import Console
 
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.cli.remote import Remote, add_remote_arguments
-from gpuvitals.client import FetchError
-from gpuvitals.terminal.screen import plain_text, watch
-from gpuvitals.terminal.source import Source
+from gpuvitals.http.client import FetchError
+from gpuvitals.ui.terminal.screen import plain_text, watch
+from gpuvitals.ui.terminal.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

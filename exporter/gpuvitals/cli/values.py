@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from gpuvitals.durations import parse_duration
+from gpuvitals.util.durations import parse_duration
 
 _TRUTHS = {"true": True, "1": True, "yes": True, "on": True}
 _TRUTHS |= {"false": False, "0": False, "no": False, "off": False}

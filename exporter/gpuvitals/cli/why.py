@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import quote
 
 from gpuvitals.cli.remote import Remote, add_remote_arguments
-from gpuvitals.client import FetchError
-from gpuvitals.errors import UsageError
-from gpuvitals.jobs.verdicts.explanation import explain
-from gpuvitals.text import printable
+from gpuvitals.http.client import FetchError
+from gpuvitals.ui.why import explain
+from gpuvitals.util.errors import UsageError
+from gpuvitals.util.text import printable
 
 _TIMEOUT = 30.0  # The exporter gives the other nodes 20 s.
 _MAX_BYTES = 256 << 20

@@ -16,8 +16,8 @@ def collector_classes() -> dict[str, type[SnapshotCollector]]:
     modules = [
         importlib.import_module(f"{__name__}.{file.removesuffix('.py')}")
         for file in os.listdir(os.path.dirname(__file__))
-        if file.endswith(".py") and not file.startswith("_")
-    ]
+        if file.endswith(".py") and not file.startswith(("_", "scrape", "encoder"))
+    ] + [importlib.import_module(f"{__name__}.dcgm.collector")]
     found = {
         member.name: member
         for module in modules

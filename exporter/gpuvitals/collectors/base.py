@@ -8,8 +8,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
 from gpuvitals.devices.model import Device
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
-from gpuvitals.snapshot import Snapshot
 
 GPU_LABELS = ("gpu", "uuid")
 
@@ -77,7 +77,7 @@ class SnapshotCollector(Collector):
         return [family for family in self.families(snapshot) if family.samples]
 
     def _shared_snapshot(self) -> Snapshot:
-        from gpuvitals.assembly import shared_snapshot
+        from gpuvitals.sampling.assembly import shared_snapshot
 
         return shared_snapshot(self.settings)
 

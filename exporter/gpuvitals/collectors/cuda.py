@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 FREE = Family(
     "gpuvitals_cuda_memory_free_bytes",

@@ -5,7 +5,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.collectors.readings import ReadingFamilies
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, PENDING, SWITCHED_OFF
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 INFO = Family(
     "gpuvitals_gpu_info",

@@ -6,7 +6,7 @@ from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu
 from gpuvitals.collectors.readings import ReadingFamilies
 from gpuvitals.devices.health.model import HEALTH_STATES
 from gpuvitals.devices.health.throttle import REASON_BITS
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 STATE = Family(
     "gpuvitals_health_state",

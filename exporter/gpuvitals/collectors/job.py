@@ -9,7 +9,7 @@ from prometheus_client.utils import floatToGoString
 from gpuvitals.collectors.base import Family, SnapshotCollector
 from gpuvitals.jobs.model import Job, merged
 from gpuvitals.jobs.pages.notes import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 
 class _Histogram(NamedTuple):

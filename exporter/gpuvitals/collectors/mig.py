@@ -5,7 +5,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.collectors.process import largest_processes
 from gpuvitals.devices.readings import MIG_READINGS
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 _LABELS = (*GPU_LABELS, "gpu_instance")
 INFO = Family(

@@ -6,7 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import Family, SnapshotCollector
 from gpuvitals.collectors.rank import RANK_LABELS, labelled_ranks
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 UP = Family(
     "gpuvitals_rank_probe_up",

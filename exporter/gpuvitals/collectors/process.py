@@ -4,7 +4,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.devices.model import Device, Process
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import NOBODY, OWNER_LABELS
 
 MAX_PROCESSES_PER_GPU = 128

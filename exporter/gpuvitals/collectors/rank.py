@@ -7,7 +7,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector
 from gpuvitals.jobs.model import Job, Rank, Training
 from gpuvitals.jobs.pages.notes import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import OWNER_LABELS
 
 QUANTILES = (0.5, 0.9, 0.99)

@@ -6,7 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector
 from gpuvitals.collectors.rank import RANK_LABELS, label_value, labelled_ranks
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 _LABELS = (*RANK_LABELS, *GPU_LABELS)
 

@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.devices.model import Device
 from gpuvitals.devices.readings import READINGS, Reading
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 
 class ReadingFamilies:

@@ -4,7 +4,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.process_collector import PROCESS_COLLECTOR
 
 from gpuvitals.collectors.base import Family, SnapshotCollector
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 
 class RuntimeCollector(SnapshotCollector):

@@ -5,7 +5,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import SourceState
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 DRIVER_UP = Family(
     "gpuvitals_driver_up", "gauge", "Whether NVML starts and lists GPUs. Absent while paused."

@@ -7,7 +7,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import Family, SnapshotCollector
 from gpuvitals.jobs.peers.model import STAGES, JobView
 from gpuvitals.jobs.verdicts.model import STATES
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 MAX_CULPRITS = 16
 _ONE_NODE = " Only the exporter that gathers the job has this."

@@ -6,7 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.devices.model import Device
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.merge import is_held_by
 from gpuvitals.workloads.model import OWNER_LABELS, Owner, Ownership
 

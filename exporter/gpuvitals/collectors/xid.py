@@ -5,7 +5,7 @@ from prometheus_client.metrics_core import Metric
 from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
 from gpuvitals.devices.health.model import XID_SOURCES
 from gpuvitals.devices.health.xid_catalogue import describe
-from gpuvitals.snapshot import Snapshot
+from gpuvitals.sampling.snapshot import Snapshot
 
 _LABELS = (*GPU_LABELS, "xid")
 ERRORS = Family(

@@ -3,7 +3,7 @@
 from gpuvitals.demo.job import SimulatedJobMonitor
 from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.demo.owners import SimulatedAttributor
-from gpuvitals.sampler import Sampler
+from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import OPS, Group, Header, Phase, TimedStep
-from gpuvitals.probe.layout import Device as Memory
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, TimedStep
+from gpuvitals.probe.formats.layout import Device as Memory
 from gpuvitals.probe.page import PageWriter
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from gpuvitals.devices import reasons
 from gpuvitals.devices.link import HEADER_BYTES, MAIN_SLOT, SLOT_BYTES, SLOTS, Message, frame
 from gpuvitals.devices.model import SourceState
-from gpuvitals.syscalls import memfd_create
+from gpuvitals.util.syscalls import memfd_create
 
 # Starting Python is not a driver call, and on a busy node it can outlast --sample.timeout.
 _START_LIMIT = 30.0

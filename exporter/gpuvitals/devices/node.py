@@ -5,12 +5,12 @@ import os
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.assessor import Assessor
-from gpuvitals.devices.health.kernel_log import KernelLog
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.nvml.lane import Program
 from gpuvitals.devices.nvml.procfs import identify_by_elimination
 from gpuvitals.devices.nvml.roster import Roster
 from gpuvitals.devices.nvml.supervisor import Supervisor
+from gpuvitals.host.kernel_log import KernelLog
 from gpuvitals.settings import Settings
 
 _log = logging.getLogger(__name__)

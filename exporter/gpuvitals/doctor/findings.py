@@ -4,7 +4,7 @@ import textwrap
 from enum import Enum
 from typing import NamedTuple
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 _WIDTH = 100
 _INDENT = " " * 6

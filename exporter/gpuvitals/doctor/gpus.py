@@ -10,7 +10,7 @@ from gpuvitals.devices.model import Device, Driver, SourceState
 from gpuvitals.devices.node import Node
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, OUT_OF_RANGE
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
-from gpuvitals.sampler import Sampler
+from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 
 _SECONDS_TO_START = 30.0

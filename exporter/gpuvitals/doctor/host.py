@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from gpuvitals import __version__
-from gpuvitals.devices.health.kernel_log import KernelLog
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
-from gpuvitals.probe.layout import SERIES_AT, WORD, page_folder
+from gpuvitals.host.kernel_log import KernelLog
+from gpuvitals.probe.formats.layout import SERIES_AT, WORD, page_folder
 from gpuvitals.probe.page_space import shortfall
 from gpuvitals.settings import Settings
 from gpuvitals.workloads import kubelet

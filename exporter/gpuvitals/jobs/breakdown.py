@@ -6,7 +6,7 @@ from gpuvitals.jobs.model import Breakdown
 from gpuvitals.jobs.pages.notes import STEP, SeriesKey
 from gpuvitals.jobs.pages.reader import Contents
 from gpuvitals.jobs.pages.totals import NOTHING
-from gpuvitals.probe.layout import Header
+from gpuvitals.probe.formats.layout import Header
 
 _STEP = SeriesKey(STEP)
 

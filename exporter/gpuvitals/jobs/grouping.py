@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuvitals.jobs.pages.shelf import FileId
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
-from gpuvitals.probe.layout import Header
+from gpuvitals.probe.formats.layout import Header
 
 RENDEZVOUS_PATIENCE = 5.0  # Seconds after which a rank that has met nobody is shown alone.
 

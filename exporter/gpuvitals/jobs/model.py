@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuvitals.probe.layout import bus_factor
+from gpuvitals.probe.formats.layout import bus_factor
 
 if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory

@@ -14,7 +14,7 @@ from gpuvitals.jobs.pages.shelf import FileId, Shelf
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.tracker import Gpus, RankTracker
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory, Device

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpuvitals.jobs.pages.reader import Contents
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, GroupStep, StepRecord
-from gpuvitals.probe.layout import OPS, Group, Header, Phase, TimedStep
+from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, TimedStep
 
 _PHASES: dict[int, str] = {
     Phase.STARTING: "starting",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import ceil
 
-from gpuvitals.probe.layout import BUCKET_COUNT, WORD, bucket_of, bucket_seconds
+from gpuvitals.probe.formats.layout import BUCKET_COUNT, WORD, bucket_of, bucket_seconds
 
 _LANE_BITS = 8 * WORD
 _LANE = (1 << _LANE_BITS) - 1

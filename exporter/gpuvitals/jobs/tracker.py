@@ -13,9 +13,10 @@ from gpuvitals.jobs.model import Breakdown, Rank, TorchMemory
 from gpuvitals.jobs.pages.notes import SeriesKey
 from gpuvitals.jobs.pages.totals import Totals
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
+from gpuvitals.jobs.signals import read_signals
 from gpuvitals.jobs.verdicts.state import GroupState, RankState
 from gpuvitals.jobs.window import Window
-from gpuvitals.probe.layout import Device, Group, Header
+from gpuvitals.probe.formats.layout import Device, Group, Header
 from gpuvitals.workloads.model import NOBODY, Owner
 from gpuvitals.workloads.names import user_name
 
@@ -122,6 +123,7 @@ class RankTracker:
             error=identity.exception,
             stack=progress.stack(contents),
             groups=groups,
+            signals=read_signals(contents.slots),
         )
 
     def _idle_seconds(self, groups: tuple[GroupState, ...], now: Moment) -> float:

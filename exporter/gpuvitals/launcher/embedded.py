@@ -15,8 +15,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from gpuvitals.addresses import Address
 from gpuvitals.settings import Settings
+from gpuvitals.util.addresses import Address
 
 POLL_EVERY = 0.5
 # A standalone exporter that is being restarted must find its port still free.

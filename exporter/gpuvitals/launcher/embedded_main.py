@@ -7,7 +7,7 @@ import sys
 import threading
 
 from gpuvitals.deferred import defer_prometheus_client
-from gpuvitals.errors import UsageError
+from gpuvitals.util.errors import UsageError
 
 
 def main() -> int:
@@ -22,9 +22,9 @@ def main() -> int:
     threading.Thread(target=_stop_with_the_launcher, daemon=True).start()
 
     defer_prometheus_client()
-    from gpuvitals import logs
-    from gpuvitals.assembly import live_sampler
-    from gpuvitals.server.app import serve
+    from gpuvitals.http.server.app import serve
+    from gpuvitals.sampling.assembly import live_sampler
+    from gpuvitals.util import logs
 
     logs.configure(settings.log_level, settings.log_format)
     try:

@@ -9,8 +9,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
+from .formats.layout import Header
 from .hooking import after_import
-from .layout import Header
 
 if TYPE_CHECKING:
     from .attachment import Attachment

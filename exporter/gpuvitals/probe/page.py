@@ -14,9 +14,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import log
 from typing import Any
 
-from . import layout
 from .descriptors import above_standard_streams
-from .layout import (
+from .formats import layout
+from .formats.layout import (
     BUCKET_COUNT,
     BUCKETS_PER_LOG,
     FIRST_EXPONENT,
@@ -100,8 +100,10 @@ class PageWriter:
             "groups": [],
             "devices": [],
             "series": [],
+            "signals": [],
         }
         self._series: dict[tuple[Any, ...], Histogram] = {}
+        self._signals: dict[str, memoryview] = {}
         self._parts: dict[str, dict[str, str]] = {}
         self._catalogue_lock = threading.RLock()  # Never taken to record.
         self._notes_written = itertools.count(1)
@@ -168,6 +170,15 @@ class PageWriter:
         size = layout.SERIES_WORDS * layout.WORD
         start = layout.SERIES_AT * layout.WORD + used * size
         return used + (used < layout.MAX_SERIES and self._file.reserve(start, size))
+
+    def signal(self, name: str) -> memoryview:
+        """Finds or adds a named slot: one word, which starts at 0."""
+        with self._catalogue_lock:
+            if name not in self._signals:
+                slot = self._add("signals", {"name": name}, layout.MAX_SIGNALS)
+                self._signals[name] = self._row(layout.REGIONS.signals_at, 1, slot)
+                self._publish("signals", Header.SIGNALS)
+            return self._signals[name]
 
     def collective_series(self, group: int, op: str) -> Histogram:
         return self.series("collective", group=group, op=op)

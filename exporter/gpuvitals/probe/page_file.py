@@ -8,8 +8,9 @@ import fcntl
 import mmap
 import os
 
-from . import layout, page_space
+from . import page_space
 from .descriptors import above_standard_streams
+from .formats import layout
 
 own_files: set[tuple[int, int]] = set()  # The device and inode of this process's open pages.
 os.register_at_fork(after_in_child=own_files.clear)

@@ -17,7 +17,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from . import layout
+from .formats import layout
 
 DRAFT_SUFFIX = ".new"
 

@@ -12,13 +12,14 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-from . import layout, rendezvous, stacks
+from . import rendezvous, stacks
 from .backward import Backward
 from .collectives.tracker import Collectives
 from .cuda.graphs import Graphs
 from .cuda.watch import CudaWatch
 from .exits import is_out_of_memory
-from .layout import Header
+from .formats import layout
+from .formats.layout import Header
 from .page import PageWriter
 from .parts import UnavailableError
 from .steps import Steps

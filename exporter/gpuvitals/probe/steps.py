@@ -8,7 +8,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 from .collectives.timeline import Awaits
-from .layout import Header, Phase
+from .formats.layout import Header, Phase
 
 if TYPE_CHECKING:
     from .collectives.timeline import Wait

@@ -10,7 +10,7 @@ import h2.events
 import h2.exceptions
 from h2.settings import SettingCodes
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 from gpuvitals.workloads.background import source_error
 from gpuvitals.workloads.model import SourceError
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 from gpuvitals.workloads.background import source_error
 from gpuvitals.workloads.kubelet import Grant
 from gpuvitals.workloads.model import Owner, SourceError

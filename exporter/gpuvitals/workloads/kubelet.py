@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 from gpuvitals.workloads.model import Claim, Owner, SourceError
 
 _LIST = "/v1.PodResourcesLister/List"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 from gpuvitals.workloads.model import Owner
 from gpuvitals.workloads.procfs import Procfs
 

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
-from gpuvitals.probe import layout
+from gpuvitals.probe.formats import layout
 from tests.probe.scenarios.runner import (
     RANK,
     folder,

@@ -14,7 +14,7 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 
-from gpuvitals.probe import layout
+from gpuvitals.probe.formats import layout
 from tests.probe.pages import Page
 
 RANK = int(os.environ.get("RANK", 0))

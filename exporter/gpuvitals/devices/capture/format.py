@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuvitals.errors import UsageError
+from gpuvitals.util.errors import UsageError
 
 FORMAT = "gpuvitals-capture"
 VERSION = 1

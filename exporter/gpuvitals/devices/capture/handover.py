@@ -2,7 +2,7 @@
 
 import os
 
-from gpuvitals.syscalls import memfd_create
+from gpuvitals.util.syscalls import memfd_create
 
 _VARIABLE = "_GPUVITALS_CAPTURE_FILE"
 

@@ -15,7 +15,7 @@ from gpuvitals.devices.capture.format import TEXT_CALLS, Outcome, call_name
 from gpuvitals.devices.capture.handover import open_handed_file
 from gpuvitals.devices.link import Link
 from gpuvitals.devices.nvml import calls, worker
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 _NARROW_TYPES = (1, 5, 6)  # Unsigned int, int and unsigned short.
 

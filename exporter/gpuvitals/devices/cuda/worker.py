@@ -7,7 +7,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvitals.devices.link import MAIN_SLOT, Link, Trail
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 _NO_DEVICE = "CUDA_ERROR_NO_DEVICE"
 _DEFAULT_COMPUTE_MODE = 0

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.health.kernel_log import KernelLog
 from gpuvitals.devices.health.recent import RecentValues
 from gpuvitals.devices.health.rules import HealthJudge
 from gpuvitals.devices.health.xid_catalogue import describe
 from gpuvitals.devices.health.xid_ledger import XidLedger, XidReport
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.nvml.messages import XID_EVENTS
+from gpuvitals.host.kernel_log import KernelLog
 
 _log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from gpuvitals.devices.nvml.scalars import ScalarReader
 from gpuvitals.devices.nvml.schedule import SlowReadings
 from gpuvitals.devices.readings import READINGS, Reading
 from gpuvitals.devices.readings.declaration import GPM
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 _FROM_DRIVER = tuple(reading for reading in READINGS if reading.calls)
 _WITHOUT_GPM = tuple(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuvitals.devices.nvml.calls import Nvml
 from gpuvitals.devices.nvml.messages import Identity
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 # By their number in NVML's nvmlBrandType_t.
 _BRANDS = dict(

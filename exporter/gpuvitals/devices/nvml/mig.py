@@ -9,7 +9,7 @@ from gpuvitals.devices.nvml.messages import InstanceReport
 from gpuvitals.devices.nvml.scalars import ScalarReader
 from gpuvitals.devices.nvml.schedule import SlowReadings
 from gpuvitals.devices.readings import MIG_READINGS, Reading
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 _MAX_SLOTS = 64
 # In "NVIDIA H200 MIG 1c.3g.71gb" the 1c is the compute instance's share of the 3g.71gb.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gpuvitals.devices.nvml.messages import Identity
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 
 def identify_by_elimination(procfs: str, known: Mapping[int, Identity]) -> Identity | None:

@@ -7,7 +7,7 @@ from gpuvitals.devices.nvml.board import BoardReader
 from gpuvitals.devices.nvml.calls import CallError, DownError, Nvml
 from gpuvitals.devices.nvml.crew import Crew
 from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, Report, Versions
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 
 class _Gpu:

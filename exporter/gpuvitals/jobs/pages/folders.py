@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from gpuvitals.jobs.pages.process import process_ids
-from gpuvitals.probe.layout import DEFAULT_FOLDER_PREFIX, DEFAULT_PARENT
+from gpuvitals.probe.formats.layout import DEFAULT_FOLDER_PREFIX, DEFAULT_PARENT
 
 SEARCH_EVERY = 4.0  # Seconds between looks for new containers, and into those without pages.
 FORGET_EVERY = 60.0  # A known process may have changed its namespace, or its pid been reused.

@@ -6,11 +6,11 @@ import base64
 import json
 from typing import Any, NamedTuple
 
-from gpuvitals.durations import parse_duration
 from gpuvitals.jobs.verdicts.state import Frame
-from gpuvitals.probe import layout
-from gpuvitals.probe.rendezvous.roster import MAX_RANKS
-from gpuvitals.text import printable
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.roster import MAX_RANKS
+from gpuvitals.util.durations import parse_duration
+from gpuvitals.util.text import printable
 
 STEP, LOADER_WAIT, COLLECTIVE, LAUNCH = "step", "dataloader_wait", "collective", "cuda_launch"
 MAX_PARTS = 16
@@ -61,6 +61,7 @@ class Catalogue(NamedTuple):
     groups: tuple[ProcessGroup, ...] = ()
     devices: tuple[str, ...] = ()
     series: tuple[SeriesKey, ...] = ()
+    signals: tuple[str, ...] = ()
 
 
 class Part(NamedTuple):
@@ -115,10 +116,12 @@ def catalogue(note: dict[str, Any]) -> Catalogue:
     groups = tuple(_group(_mapping(row)) for row in _rows(note.get("groups"), layout.MAX_GROUPS))
     devices = _rows(note.get("devices"), layout.MAX_DEVICES)
     series = _rows(note.get("series"), layout.MAX_SERIES)
+    signals = _rows(note.get("signals", []), layout.MAX_SIGNALS)
     return Catalogue(
         groups,
         tuple(_text(_mapping(row).get("uuid"), 64) for row in devices),
         tuple(_series(_mapping(row), groups) for row in series),
+        tuple(_text(_mapping(row).get("name"), 64) for row in signals),
     )
 
 

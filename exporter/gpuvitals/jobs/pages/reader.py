@@ -17,8 +17,8 @@ from gpuvitals.jobs.pages import notes, version1
 from gpuvitals.jobs.pages.errors import PageError
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.sketch import Sketch
-from gpuvitals.probe import layout
-from gpuvitals.probe.layout import UNKNOWN, WORD, Header, Series, Step, TimedStep
+from gpuvitals.probe.formats import layout
+from gpuvitals.probe.formats.layout import UNKNOWN, WORD, Header, Series, Step, TimedStep
 
 T = TypeVar("T")
 Words = tuple[int, ...]
@@ -42,6 +42,11 @@ _COUNTERS = (
     Header.TIMED_HIDDEN_LOADER_WAIT,
     Header.TIMED_STEPS,
 )
+# These had words of their own before there were named slots.
+_HEADER_SLOTS = {
+    word.name.lower(): word
+    for word in (Header.OUT_OF_MEMORY, Header.OWN_COST, Header.STRIDE, Header.DROPPED)
+}
 _TIMES = (Header.STARTED_AT, Header.STARTED_AT_UNIX, Header.HEARTBEAT_AT, Header.PROGRESS_AT)
 # O_NONBLOCK: a FIFO or a leased file would otherwise hold the sampler up.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -64,6 +69,7 @@ class Contents(NamedTuple):
     series: dict[notes.SeriesKey, Totals]
     groups: list[Words]
     devices: list[Words]
+    slots: dict[str, int]  # By name.
 
     def group_rows(self) -> list[tuple[notes.ProcessGroup, Words]]:
         return list(zip(self.text.catalogue.groups, self.groups, strict=True))
@@ -192,7 +198,14 @@ class PageReader:
             unknown = (UNKNOWN,) * (layout.GROUP_WORDS - version1.GROUP_FIELDS)
             groups = [row[: version1.GROUP_FIELDS] + unknown for row in groups]
         devices = self._table(regions.devices_at, layout.DEVICE_WORDS, len(catalogue.devices))
-        return Contents(front, text, series, groups, devices)
+        slots = {name: front[word] for name, word in _HEADER_SLOTS.items()}
+        values = self._table(
+            regions.signals_at, 1, min(len(catalogue.signals), regions.max_signals)
+        )
+        slots.update(
+            (name, value) for name, (value,) in zip(catalogue.signals, values, strict=False)
+        )
+        return Contents(front, text, series, groups, devices, slots)
 
     def _read_text(self, front: Words) -> Text:
         known, written = self._text, front[Header.NOTES_WRITTEN]
@@ -211,8 +224,8 @@ class PageReader:
         groups, devices = max(front[Header.GROUPS], 0), max(front[Header.DEVICES], 0)
         self._text = Text(
             identity,
-            notes.Catalogue(
-                catalogue.groups[:groups], catalogue.devices[:devices], catalogue.series
+            catalogue._replace(
+                groups=catalogue.groups[:groups], devices=catalogue.devices[:devices]
             ),
             self._note(regions.rendezvous, notes.membership, notes.Membership()),
             self._note(regions.parts, notes.parts, ()),

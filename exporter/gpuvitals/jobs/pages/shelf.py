@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gpuvitals.jobs.pages.errors import REASONS, PageError
 from gpuvitals.jobs.pages.folders import Folders
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
-from gpuvitals.probe.layout import PAGE_SUFFIX
+from gpuvitals.probe.formats.layout import PAGE_SUFFIX
 from gpuvitals.probe.page_file import own_files
 
 log = logging.getLogger(__name__)

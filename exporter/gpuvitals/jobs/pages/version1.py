@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuvitals.probe.layout import Regions, TimedStep
+from gpuvitals.probe.formats.layout import Regions, TimedStep
 
 VERSION = 1
 _NUMBER, _DURATION, _LOADER_WAIT, _TIMING, _COLLECTIVE_TIME, _GROUPS = 0, 2, 3, 5, 6, 8
@@ -16,7 +16,7 @@ _PENDING, _TIMED = 1, 2
 _CELL_WORDS = 3  # A group's sequence number, collective time and bytes.
 _MAX_GROUPS = 16
 
-REGIONS = Regions(_MAX_GROUPS, 8, _GROUPS + _CELL_WORDS * _MAX_GROUPS, 2048, 40)
+REGIONS = Regions(_MAX_GROUPS, 8, 0, _GROUPS + _CELL_WORDS * _MAX_GROUPS, 2048, 40)
 GROUP_FIELDS = 7  # The row's last word is spare.
 
 

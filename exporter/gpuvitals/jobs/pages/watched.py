@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuvitals.jobs.pages.process import Writer
 from gpuvitals.jobs.pages.reader import Contents, PageReader
 from gpuvitals.jobs.verdicts.state import Life
-from gpuvitals.probe.layout import Exit, Header, TimedStep
+from gpuvitals.probe.formats.layout import Exit, Header, TimedStep
 
 _HEARTBEAT_LATE = 0.5  # Twice the probe's period.
 _HEARTBEAT_LOST = 2.0

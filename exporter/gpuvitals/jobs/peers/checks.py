@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from gpuvitals.text import printable
+from gpuvitals.util.text import printable
 
 T = TypeVar("T")
 

@@ -15,11 +15,11 @@ from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.probe.rendezvous.roster import MAX_RANKS
+from gpuvitals.probe.formats.roster import MAX_RANKS
 from gpuvitals.settings import Settings
 
 if TYPE_CHECKING:
-    from gpuvitals.client import Client
+    from gpuvitals.http.client import Client
     from gpuvitals.jobs.peers.fetcher import Fetcher
 
 _TOO_LARGE = Verdict("unknown", f"not judged: the jobs on this node have over {MAX_RANKS} ranks")

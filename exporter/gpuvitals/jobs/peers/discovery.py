@@ -7,10 +7,10 @@ import ipaddress
 from collections.abc import Sequence
 from typing import Any
 
-from gpuvitals.addresses import parse_address
-from gpuvitals.endpoints import peer_objection, resolve
+from gpuvitals.http.endpoints import peer_objection, resolve
 from gpuvitals.jobs.model import Job
 from gpuvitals.probe.rendezvous.addresses import is_loopback
+from gpuvitals.util.addresses import parse_address
 
 _LOOKUPS_AT_ONCE = 16
 _DEADLINE = 8.0

@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gpuvitals.syscalls import pidfd_open
+from gpuvitals.util.syscalls import pidfd_open
 
 _EXIT_CODE_FIELD = 49  # of /proc/<pid>/stat, counted from the state
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from gpuvitals.client import Client, FetchError
+from gpuvitals.http.client import Client, FetchError
 from gpuvitals.jobs.peers import report
 from gpuvitals.jobs.peers.model import Problem
+from gpuvitals.probe.formats.roster import Node
 from gpuvitals.probe.rendezvous.addresses import is_loopback
-from gpuvitals.probe.rendezvous.roster import Node
 from gpuvitals.settings import Settings
 
 TIMEOUT = 2.0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuvitals.jobs.verdicts.model import VERDICT_SCHEMA, Verdict
 from gpuvitals.jobs.verdicts.state import RankState, StepRecord
-from gpuvitals.probe.rendezvous.roster import MAX_RANKS, Node
+from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
 MAX_GAPS = 12  # nodes that are listed one by one
 STAGES = ("enqueued", "started", "completed")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuvitals.jobs.peers.model import Problem
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.probe.rendezvous.roster import Node
+from gpuvitals.probe.formats.roster import Node
 
 if TYPE_CHECKING:
     from gpuvitals.jobs.peers.fetcher import Fetcher, Question

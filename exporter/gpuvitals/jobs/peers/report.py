@@ -20,7 +20,7 @@ from gpuvitals.jobs.verdicts.state import (
     RankState,
     Spread,
 )
-from gpuvitals.probe.layout import MAX_GROUPS
+from gpuvitals.probe.formats.layout import MAX_GROUPS
 
 PATH = "/peer"
 VERSION = 1

@@ -19,7 +19,7 @@ from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pace import PaceTracker
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.probe.rendezvous import roster
+from gpuvitals.probe.formats import roster
 from gpuvitals.probe.rendezvous.addresses import network_id
 from gpuvitals.settings import Settings
 

@@ -13,7 +13,7 @@ from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.waiting import Standstill
 from gpuvitals.jobs.verdicts.wording import duration, rank_list
-from gpuvitals.probe.rendezvous.roster import MAX_RANKS
+from gpuvitals.probe.formats.roster import MAX_RANKS
 
 _PAUSE_SECONDS = 5.0
 _PAUSE_STEPS = 5

@@ -137,6 +137,7 @@ class RankState:
     groups: tuple[GroupState, ...] = ()
     pace: Pace | None = None  # filled in from the step records by `PaceTracker`
     longest_pause_seconds: float = 0.0  # likewise: the longest idle time that has ended
+    signals: Mapping[str, float] = field(default_factory=dict)  # by the keys of signals.py
 
     @property
     def ended(self) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from ..layout import Group as Field
-from ..layout import Header, Phase
+from ..formats.layout import Group as Field
+from ..formats.layout import Header, Phase
 from .clocks import Mark
 
 if TYPE_CHECKING:

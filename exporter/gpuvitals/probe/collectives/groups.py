@@ -11,8 +11,8 @@ import weakref
 from collections import deque
 from typing import Any
 
-from ..layout import OPS, UNKNOWN, Header
-from ..layout import Group as Field
+from ..formats.layout import OPS, UNKNOWN, Header
+from ..formats.layout import Group as Field
 from ..page import Histogram, PageWriter
 
 _ENQUEUED, _COMPLETED = int(Field.ENQUEUED), int(Field.COMPLETED)

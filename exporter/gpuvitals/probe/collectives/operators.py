@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..layout import OPS
+from ..formats.layout import OPS
 
 # The operator, its name in metrics, the argument that holds the payload, and whether that is
 # one rank's share of it. Sizes then follow nccl-tests.

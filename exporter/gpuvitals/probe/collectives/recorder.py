@@ -10,8 +10,8 @@ import os
 import pickle
 from typing import Any
 
-from ..layout import UNKNOWN, Header
-from ..layout import Group as Field
+from ..formats.layout import UNKNOWN, Header
+from ..formats.layout import Group as Field
 from ..page import PageWriter
 from ..parts import Parts
 from .groups import Group, Groups

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from ..layout import TimedStep
+from ..formats.layout import TimedStep
 
 if TYPE_CHECKING:
     from .call import Call

@@ -11,7 +11,7 @@ from collections import deque
 from time import monotonic_ns, thread_time_ns
 from typing import TYPE_CHECKING, Any
 
-from ..layout import Header
+from ..formats.layout import Header
 from .call import Call, DeviceCall
 from .clocks import DeviceClock, HostClock, Mark, has_time
 from .timeline import Awaits, Timeline, Wait

@@ -6,7 +6,7 @@ import time
 from time import thread_time_ns
 from typing import TYPE_CHECKING, Any
 
-from ..layout import UNKNOWN, Header
+from ..formats.layout import UNKNOWN, Header
 from .buckets import has_one_work_queue
 from .call import Call, DeviceCall, HostCall
 from .groups import Groups

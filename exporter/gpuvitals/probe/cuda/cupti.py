@@ -10,7 +10,7 @@ import threading
 from ctypes import byref, c_int64, c_uint64, c_void_p
 
 from ..descriptors import above_standard_streams
-from ..layout import Header
+from ..formats.layout import Header
 from ..page import PageWriter
 from ..parts import UnavailableError
 from .compiler import load_launch_timer

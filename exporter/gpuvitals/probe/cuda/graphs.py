@@ -14,7 +14,7 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..collectives.timeline import Awaits
-from ..layout import Header
+from ..formats.layout import Header
 from .driver import NOT_READY, Driver
 
 if TYPE_CHECKING:

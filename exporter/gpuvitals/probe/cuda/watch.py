@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from .. import LAUNCH_METHODS
-from ..layout import UNKNOWN, Device, Header
+from ..formats.layout import UNKNOWN, Device, Header
 from ..parts import UnavailableError
 from .canary import Canary
 from .driver import Driver

@@ -9,8 +9,8 @@ import os
 import socket
 from collections.abc import Iterator, Mapping
 
+from ..formats.roster import is_address
 from .identity import digest
-from .roster import is_address
 from .target import join_address
 
 DEFAULT_PORT = 9477

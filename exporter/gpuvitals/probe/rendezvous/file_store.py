@@ -11,7 +11,7 @@ import os
 import shutil
 import stat
 
-from .roster import MAX_BYTES, MAX_RANKS
+from ..formats.roster import MAX_BYTES, MAX_RANKS
 from .target import FileTarget
 
 

@@ -16,7 +16,8 @@ from collections.abc import Mapping
 from typing import Callable, NamedTuple, Union
 
 from ..descriptors import above_standard_streams
-from . import addresses, identity, roster
+from ..formats import roster
+from . import addresses, identity
 from .file_store import FileStore
 from .target import (
     URL_VARIABLE,

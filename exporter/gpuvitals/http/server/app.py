@@ -1,0 +1,82 @@
+"""Serves a sampler's snapshots until SIGTERM or SIGINT."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from gpuvitals import __version__
+from gpuvitals.http.server.listener import Listener, bind
+from gpuvitals.http.server.messages import JSON
+from gpuvitals.http.server.protocol import HttpServer
+from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.http.server.routes import Routes
+from gpuvitals.http.server.websocket import SnapshotFeed
+from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.settings import Settings
+from gpuvitals.util.addresses import Address
+
+if TYPE_CHECKING:
+    from gpuvitals.http.server.security import WebSecurity
+
+_log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, sampler: Sampler) -> None:
+    """Starts the sampler, and closes it at the end. Raises UsageError if it cannot listen."""
+    security = _security(settings)
+    if settings.client_config_file:
+        from gpuvitals.http.client_config import load_client_config
+
+        load_client_config(settings.client_config_file)  # A wrong file stops start-up.
+    context = security.ssl_context if security else None
+    renderings = Renderings(settings, lambda: sampler.latest)
+    feed = SnapshotFeed(lambda: renderings.body(JSON), settings.allowed_origins)
+    server = HttpServer(Routes(settings, sampler, renderings).handle, feed, security)
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(bind(address)) for address in settings.listen_addresses]
+        stack.enter_context(sampler)
+        gc.freeze()  # What start-up made lives on, so the collector need not visit it again.
+        listener = Listener(server.serve, context)
+        asyncio.run(_run(listener, sockets, "https" if context else "http", sampler, feed))
+
+
+def _security(settings: Settings) -> "WebSecurity | None":
+    if settings.web_config_file is None:
+        return None
+    from gpuvitals.http.server.security import WebSecurity
+
+    return WebSecurity.load(settings.web_config_file)
+
+
+async def _run(
+    listener: Listener,
+    sockets: list[socket.socket],
+    scheme: str,
+    sampler: Sampler,
+    feed: SnapshotFeed,
+) -> None:
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+
+    def on_snapshot(_: object) -> None:
+        if feed.clients:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(feed.push)
+
+    sampler.subscribe(on_snapshot)
+    accepting = [loop.create_task(listener.accept_from(each)) for each in sockets]
+    for each in sockets:
+        address = Address(*each.getsockname()[:2])
+        _log.info("gpuvitals %s listening on %s://%s", __version__, scheme, address)
+    if sampler.latest.simulated:
+        _log.warning("all data is simulated: nothing here was measured on this machine")
+    await stopping.wait()
+    _log.info("stopping")
+    for task in accepting:
+        task.cancel()

@@ -1,0 +1,44 @@
+"""What each path answers. All routes are read-only."""
+
+import json
+
+from gpuvitals.http.server.job_routes import JobRoutes
+from gpuvitals.http.server.messages import JSON, Request, Response, plain
+from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
+from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
+from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.settings import Settings
+from gpuvitals.ui.web.files import PageRoutes
+
+
+class Routes:
+    def __init__(self, settings: Settings, sampler: Sampler, renderings: Renderings) -> None:
+        self._sampler = sampler
+        self._renderings = renderings
+        self._jobs = JobRoutes(settings, lambda: sampler.latest)
+        self._page = PageRoutes(settings, sampler)
+
+    async def handle(self, request: Request) -> Response:
+        match request.path:
+            case "/metrics":
+                return self._snapshot(request, metrics_format(request.headers.get("accept", "")))
+            case "/json":
+                return self._snapshot(request, JSON)
+            case "/health":
+                return plain(200, "ok")
+            case "/ready":
+                return plain(200, "ready") if self._sampler.ready else plain(503, "starting")
+            case "/schema.json":
+                return Response(200, json.dumps(SNAPSHOT_SCHEMA).encode(), JSON)
+            case "/ws":
+                return plain(426, "this is a WebSocket", {"Upgrade": "websocket"})
+        response = await self._jobs.handle(request) or await self._page.handle(request)
+        return response or plain(404, "not found; try /metrics, /json or /")
+
+    def _snapshot(self, request: Request, content_type: str) -> Response:
+        gzip = accepts_gzip(request.headers.get("accept-encoding", ""))
+        headers = {"Cache-Control": "no-store", "Vary": "Accept, Accept-Encoding"}
+        if gzip:
+            headers["Content-Encoding"] = "gzip"
+        return Response(200, self._renderings.body(content_type, gzip), content_type, headers)

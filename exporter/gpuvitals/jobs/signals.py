@@ -1,0 +1,69 @@
+"""The numbers that each rank reports, one row each.
+
+A row gives a metric, a key of the rank in the JSON, a value in the report to peers, and an entry
+in the reference. The probe writes the number into the page's slot of the same name, so a signal
+that an older probe lacks is absent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+_NANOSECONDS = 1e-9
+
+
+class RankSignal(NamedTuple):
+    key: str  # In the JSON and in `RankState.signals`.
+    slot: str  # In the page, which holds integers.
+    metric: str
+    kind: Literal["counter", "gauge"]
+    help: str
+    scale: float = 1  # From the slot's unit to the metric's. With 1, the JSON has an integer.
+    collector: str = "rank"
+
+
+SIGNALS = (
+    RankSignal(
+        "out_of_memory_events",
+        "out_of_memory",
+        "gpuvitals_rank_out_of_memory_total",
+        "counter",
+        "Allocations that torch refused for lack of GPU memory, including any that the job caught.",
+        collector="rank_memory",
+    ),
+    RankSignal(
+        "probe_overhead_seconds",
+        "own_cost",
+        "gpuvitals_rank_probe_overhead_seconds_total",
+        "counter",
+        "The probe's estimate of the time that it has taken from the job.",
+        _NANOSECONDS,
+        collector="probe",
+    ),
+    RankSignal(
+        "probe_stride_steps",
+        "stride",
+        "gpuvitals_rank_probe_stride_steps",
+        "gauge",
+        "Collectives are watched on one step in this many. It is above 1 where timing is costly.",
+        collector="probe",
+    ),
+    RankSignal(
+        "probe_dropped",
+        "dropped",
+        "gpuvitals_rank_probe_dropped_total",
+        "counter",
+        "Observations, process groups and series that a limit of the probe kept out.",
+        collector="probe",
+    ),
+)
+
+
+def read_signals(slots: Mapping[str, int]) -> dict[str, float]:
+    """By key. A slot that the page lacks, or that holds no measurement yet, is left out."""
+    return {
+        signal.key: slots[signal.slot] * signal.scale
+        for signal in SIGNALS
+        if slots.get(signal.slot, -1) >= 0
+    }

@@ -1,0 +1,1 @@
+"""The formats that the probe writes and the exporter reads."""

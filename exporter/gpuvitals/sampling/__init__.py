@@ -1,0 +1,1 @@
+"""The snapshot, the thread that takes it, and their wiring."""

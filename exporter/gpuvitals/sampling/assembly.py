@@ -1,0 +1,57 @@
+"""Puts the stages of a real node together."""
+
+import os
+import threading
+
+from gpuvitals.devices.cuda.monitor import CudaMonitor
+from gpuvitals.devices.node import Node
+from gpuvitals.jobs.monitor import JobMonitor
+from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.sampling.snapshot import Snapshot
+from gpuvitals.settings import Settings
+from gpuvitals.workloads.attribution import Attributor
+
+_shared: list[tuple[Settings, Sampler]] = []
+_sharing = threading.Lock()
+
+
+def live_sampler(settings: Settings) -> Sampler:
+    """A sampler of this node's GPUs, owners and jobs, not yet started."""
+    owners = Attributor(settings)
+    jobs = JobMonitor(settings, owners.owner_of)
+    return Sampler(settings, Node(settings), owners, jobs, _cuda(settings, owners))
+
+
+def device_sampler(settings: Settings, ordinal: int) -> Sampler:
+    """A sampler that ignores jobs, and opens a context on no GPU but this one."""
+    owners = Attributor(settings)
+    return Sampler(settings, Node(settings), owners, cuda=_cuda(settings, owners, ordinal))
+
+
+def shared_snapshot(settings: Settings) -> Snapshot:
+    """The latest snapshot of a sampler that runs for the rest of this process."""
+    with _sharing:
+        sampler = next((each for known, each in _shared if known == settings), None)
+        if sampler is None:
+            sampler = live_sampler(settings)
+            sampler.start()
+            _shared.append((settings, sampler))
+            sampler.wait_ready(settings.sample_timeout)
+    return sampler.latest
+
+
+def _forget_shared() -> None:
+    """A forked child has no sampler thread, and may have been born with the lock taken."""
+    global _shared, _sharing
+    _shared, _sharing = [], threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_shared)
+
+
+def _cuda(
+    settings: Settings, owners: Attributor, only_ordinal: int | None = None
+) -> CudaMonitor | None:
+    if settings.cuda_memory == "off":
+        return None
+    return CudaMonitor(settings, only_ordinal, find_scheduler=owners.scheduler)

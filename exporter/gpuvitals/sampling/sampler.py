@@ -1,0 +1,167 @@
+"""Takes a snapshot every interval, in a thread of its own. Views only ever read the latest."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+from gpuvitals.devices import reasons
+from gpuvitals.devices.cuda.monitor import CudaMonitor
+from gpuvitals.devices.model import DISABLED, Device, DeviceSource, Driver, SourceState
+from gpuvitals.jobs.model import Training
+from gpuvitals.sampling.snapshot import Snapshot
+from gpuvitals.settings import Settings
+from gpuvitals.workloads.model import Ownership
+
+_log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+_INTERVAL_UNTIL_READY = 0.05
+_SECONDS_TO_CLOSE = 3.0
+
+
+class OwnerSource(Protocol):
+    def attribute(self, devices: Sequence[Device]) -> Ownership: ...
+    def close(self) -> None: ...
+
+
+class JobSource(Protocol):
+    def sample(self, devices: Sequence[Device]) -> Training: ...
+    def close(self) -> None: ...
+
+
+class Sampler:
+    """Runs the stages in order. One that raises is left out of that snapshot, and no other."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        devices: DeviceSource,
+        owners: OwnerSource | None = None,
+        jobs: JobSource | None = None,
+        cuda: CudaMonitor | None = None,
+        simulated: bool = False,
+    ) -> None:
+        self._interval = settings.sample_interval
+        self._lifetime = settings.sample_timeout + 2 * settings.sample_interval
+        self._devices, self._owners, self._jobs, self._cuda = devices, owners, jobs, cuda
+        self._simulated = simulated
+        first = Snapshot(time.time(), simulated, Driver(reasons.PENDING))
+        self._published = first, time.monotonic()
+        self._expired: tuple[Snapshot, Snapshot] | None = None
+        self._failed: list[str] = []
+        self._subscribers: list[Callable[[Snapshot], None]] = []
+        self._logged: set[str] = set()
+        self._ready = threading.Event()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="gpuvitals-sampler", daemon=True)
+
+    def __enter__(self) -> "Sampler":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join(_SECONDS_TO_CLOSE)
+
+    def subscribe(self, callback: Callable[[Snapshot], None]) -> None:
+        """Calls back with each new snapshot, on the sampler's thread."""
+        self._subscribers.append(callback)
+
+    @property
+    def ready(self) -> bool:
+        """Whether the first attempt has ended, well or badly."""
+        return self._ready.is_set()
+
+    def wait_ready(self, timeout: float | None = None) -> bool:
+        return self._ready.wait(timeout)
+
+    @property
+    def latest(self) -> Snapshot:
+        """The newest snapshot, without its readings if this thread itself has stalled."""
+        snapshot, published_at = self._published
+        if time.monotonic() - published_at <= self._lifetime:
+            return snapshot
+        if self._expired is None or self._expired[0] is not snapshot:
+            self._expired = snapshot, _without_readings(snapshot, reasons.STALE)
+        return self._expired[1]
+
+    def _run(self) -> None:
+        due = time.monotonic()
+        while not self._closing.is_set():
+            snapshot = self._take()
+            self._published = snapshot, time.monotonic()
+            if not self.ready and not self._still_pending(snapshot):
+                self._ready.set()
+            for callback in self._subscribers:
+                self._stage("subscriber", None, callback, snapshot)
+            pause = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
+            due = max(due + pause, time.monotonic())
+            self._closing.wait(due - time.monotonic())
+        for source in (self._cuda, self._devices, self._jobs, self._owners):
+            if source:
+                self._stage("close", None, source.close)
+
+    def _take(self) -> Snapshot:
+        self._failed = []
+        sampled = self._stage("devices", None, self._devices.sample)
+        if sampled is None:
+            lost = _without_readings(self._published[0], reasons.worker_failed("see the log"))
+            sampled = lost.driver, lost.devices
+        driver, devices = sampled
+        ownership, training = Ownership(), Training()
+        if self._owners:
+            ownership = self._stage("owners", ownership, self._owners.attribute, devices)
+        if self._jobs:
+            training = self._stage("jobs", training, self._jobs.sample, devices)
+        if self._cuda:
+            unsure = "owners" in self._failed
+            allocated = {d.uuid for d in devices if unsure or ownership.may_be_allocated(d.uuid)}
+            arguments = driver, devices, allocated, training.cuda_memory
+            devices = self._stage("cuda", (), self._cuda.add_to, *arguments) or tuple(
+                replace(device, cuda=reasons.worker_failed("see the log")) for device in devices
+            )
+        failed = tuple(self._failed)
+        return Snapshot(time.time(), self._simulated, driver, devices, ownership, training, failed)
+
+    def _stage(self, name: str, fallback: _T, work: Callable[..., _T], *args: object) -> _T:
+        try:
+            return work(*args)
+        except Exception:
+            self._failed.append(name)
+            if name not in self._logged:
+                self._logged.add(name)
+                _log.exception("the %s stage failed; further failures are not logged", name)
+            return fallback
+
+    def _still_pending(self, snapshot: Snapshot) -> bool:
+        states = [snapshot.driver.state]
+        states += [state for device in snapshot.devices for state in (device.nvml, device.cuda)]
+        if self._cuda and "cuda" not in snapshot.failed_stages:
+            states.append(self._cuda.state)
+        return reasons.PENDING in states
+
+
+def _without_readings(snapshot: Snapshot, why: SourceState) -> Snapshot:
+    devices = tuple(
+        Device(
+            device.index,
+            device.uuid,
+            device.name,
+            device.pci_bus_id,
+            nvml=why,
+            cuda=DISABLED if device.cuda is DISABLED else why,
+        )
+        for device in snapshot.devices
+    )
+    driver = Driver(why, restarts=snapshot.driver.restarts)
+    return Snapshot(snapshot.taken_at, snapshot.simulated, driver, devices)

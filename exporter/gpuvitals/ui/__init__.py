@@ -1,0 +1,1 @@
+"""What people read: the web UI, top, why and the summary of a run."""

@@ -1,0 +1,129 @@
+"""The lines that `run` prints when its command has ended."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from gpuvitals.jobs.model import Breakdown, Job, Rank
+from gpuvitals.jobs.monitor import JobMonitor
+from gpuvitals.launcher.command import interrupted_within
+from gpuvitals.settings import Settings
+from gpuvitals.util.addresses import Address
+from gpuvitals.workloads.model import NOBODY
+
+# Other nodes need a few samples to read how this one's ranks ended, and we to read theirs.
+LINGER = 3.0
+MAX_JOBS = 4
+
+_ROWS = {
+    "step": "step",
+    "dataloader_wait": "loader wait",
+    "all_reduce": "all-reduce",
+    "collective": "any collective",
+    "cuda_launch": "kernel launch",
+}
+_PARTS = {"compute": "compute", "collective": "collectives", "dataloader": "loader wait"}
+
+
+def closing_jobs(settings: Settings, folder: str, run_id: str, may_linger: bool) -> list[Job]:
+    """This run's jobs, with their whole life as the window. Also removes pages past retention."""
+    logging.disable()  # Bad pages are for an exporter to report.
+    whole_life = dataclasses.replace(settings, page_dir=folder, latency_window=math.inf)
+    with closing(JobMonitor(whole_life, lambda _: NOBODY)) as monitor:
+        monitor.sample(())  # The next one removes what this one retires.
+        deadline = time.monotonic() + LINGER
+        while True:
+            jobs = [job for job in monitor.sample(()).jobs if _was_started_by(job, run_id)]
+            has_peers = any(len(job.ranks) < job.world_size for job in jobs)
+            if not (may_linger and has_peers) or time.monotonic() > deadline:
+                return [_with_the_exporters_verdict(job, settings) for job in jobs]
+            if interrupted_within(0.5):
+                return jobs
+
+
+def _with_the_exporters_verdict(job: Job, settings: Settings) -> Job:
+    """This node's exporter has heard from nodes that left before we could ask them."""
+    if job.view.verdict.state != "failed" or not job.view.missing:
+        return job
+    from gpuvitals.http.client import Client, FetchError
+
+    host, port = settings.listen_addresses[0]
+    address = Address("127.0.0.1" if host in ("", "0.0.0.0", "::") else host, port)
+    client = Client(settings.client_config_file, settings.peers_allow)
+    with suppress(FetchError, LookupError, TypeError):  # There is none, or it lacks the job.
+        shown = client.get_from_peer(str(address), "/json", allow_loopback=True, timeout=2)
+        theirs = {each["job_id"]: each["verdict"] for each in shown["jobs"]}[job.job_id]
+        if theirs["state"] == "failed" and theirs["ranks"]:
+            verdict = dataclasses.replace(job.view.verdict, summary=str(theirs["summary"]))
+            return dataclasses.replace(job, view=dataclasses.replace(job.view, verdict=verdict))
+    return job
+
+
+def describe(jobs: list[Job], blame: bool) -> Iterator[str]:
+    latest = sorted(jobs, key=lambda job: job.ranks[0].started_at)[-MAX_JOBS:]
+    if len(latest) < len(jobs):
+        yield f"the last {len(latest)} of {len(jobs)} jobs:"
+    for job in latest:
+        yield _heading(job)
+        if blame and job.view.verdict.state == "failed":
+            yield f"  {job.view.verdict.summary}"
+        yield from (f"  {line}" for line in _details(job))
+
+
+def _was_started_by(job: Job, run_id: str) -> bool:
+    return any(rank.run_id == run_id for rank in job.ranks)
+
+
+def _heading(job: Job) -> str:
+    here = len(job.ranks)
+    ranks = (
+        _counted(here, "rank") if here >= job.world_size else f"{here} of {job.world_size} ranks"
+    )
+    steps = _counted(max(rank.state.steps for rank in job.ranks), "step")
+    restarts = f" since restart {job.view.attempt}" if job.view.attempt else ""
+    return f"job {job.job_id}, {ranks}, {steps}{restarts}"
+
+
+def _details(job: Job) -> Iterator[str]:
+    if shares := Breakdown.merge(rank.breakdown for rank in job.ranks).shares():
+        measured = ((label, shares[part]) for part, label in _PARTS.items())
+        parts = (f"{share:.0%} {label}" for label, share in measured if share is not None)
+        yield f"step time: {', '.join(parts)}"
+    yield from _quantiles(job)
+    if peak := max((m.peak_bytes or 0 for rank in job.ranks for m in rank.memory), default=0):
+        yield f"peak GPU memory in tensors: {peak / 2**30:.2f} GiB"
+    if events := sum(rank.out_of_memory_events for rank in job.ranks):
+        yield _counted(events, "out-of-memory event")
+    yield from _failed_parts(job.ranks)
+
+
+def _quantiles(job: Job) -> Iterator[str]:
+    sketches = {name: totals.sketch for name, totals in job.latencies.items() if totals.sketch}
+    if "all_reduce" in sketches and sketches["all_reduce"].count == sketches["collective"].count:
+        del sketches["collective"]
+    for name, label in _ROWS.items():
+        if name in sketches:
+            p50, p90, p99 = map(_duration, sketches[name].quantiles((0.5, 0.9, 0.99)))
+            count = _counted(sketches[name].count, "sample")
+            yield f"{label:<14}  p50 {p50:>7}  p90 {p90:>7}  p99 {p99:>7}  ({count})"
+
+
+def _failed_parts(ranks: tuple[Rank, ...]) -> Iterator[str]:
+    failed = {p.name: p.reason for rank in ranks for p in rank.parts if p.status == "failed"}
+    return (f"not measured: {name} ({reason})" for name, reason in failed.items())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("us", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:.0f} s"

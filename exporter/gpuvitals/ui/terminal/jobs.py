@@ -1,0 +1,186 @@
+"""A job: its verdict, where each rank's step goes, and its latencies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from rich.text import Text
+
+from gpuvitals.ui.terminal import words
+from gpuvitals.ui.terminal.canvas import COLOURS, Canvas, Cell, Column
+from gpuvitals.ui.terminal.words import Json
+
+# Most urgent first.
+_LEVELS = {
+    "hung": "critical",
+    "failed": "critical",
+    "straggler": "warning",
+    "unknown": "unknown",
+    "starting": "unknown",
+    "healthy": "ok",
+    "finished": "ok",
+}
+# The JSON's key, a name, a colour, and a Unicode and an ASCII mark that differ without colour.
+_PARTS = (
+    ("dataloader", "loader", "yellow", "▒", "L"),
+    ("compute", "compute", "blue", "▇", "#"),
+    ("collective", "collectives", "default", "·", "."),
+)
+_LATENCIES = {
+    "step": "step",
+    "dataloader_wait": "loader",
+    "all_reduce": "all-reduce",
+    "collective": "collective",
+    "cuda_launch": "launch",
+}
+
+
+def by_urgency(jobs: Sequence[Json]) -> list[Json]:
+    order = list(_LEVELS)
+    return sorted(jobs, key=lambda job: (not job["running"], order.index(_state(job))))
+
+
+def is_culprit(job: Json, rank: Json) -> bool:
+    return rank["rank"] in job["verdict"]["ranks"]
+
+
+def culprit_gpus(jobs: Sequence[Json]) -> dict[str, str]:
+    """Levels by UUID. A job that has ended no longer holds its GPUs."""
+    return {
+        rank["uuid"]: _LEVELS[_state(job)]
+        for job in jobs
+        for rank in job["ranks"]
+        if job["running"] and rank["uuid"] and is_culprit(job, rank)
+    }
+
+
+def _state(job: Json) -> str:
+    return str(job["verdict"]["state"]) if job["verdict"]["state"] in _LEVELS else "unknown"
+
+
+def _colour(job: Json) -> str:
+    return COLOURS[_LEVELS[_state(job)]]
+
+
+def title(canvas: Canvas, job: Json) -> Text:
+    facts = [words.count(job["world_size"], "rank")]
+    if len(job["ranks"]) < job["world_size"]:
+        facts.append(f"{len(job['ranks'])} here")
+    if not job["running"]:
+        facts.append("ended")
+    if (job["verdict"]["lost_ratio"] or 0) >= 0.005:
+        facts.append(f"losing {words.percent(job['verdict']['lost_ratio'])} of its GPU time")
+    state = _state(job).upper() if canvas.plain else f" {_state(job).upper()} "
+    left = Text.assemble((state, f"bold reverse {_colour(job)}"), " ", (job["job_id"], "bold"), " ")
+    return canvas.between(left, Text(f" {', '.join(facts)}"), canvas.glyphs("─", "-"))
+
+
+def summary(job: Json) -> Text:
+    return Text(words.sentence(job["verdict"]["summary"]), f"bold {_colour(job)}")
+
+
+def rank_table(canvas: Canvas, job: Json) -> list[Text]:
+    legend = Text(" ").join(
+        Text.assemble((canvas.glyphs(*marks), colour), f" {name}")
+        for _, name, colour, *marks in _PARTS
+    )
+    is_moving = job["running"] and _state(job) != "hung"
+    columns = (
+        *(Column("Rank"), Column("GPU", optional=2)),
+        Column(legend, "left", at_least=12, at_most=100),
+        *(Column(name, optional=3) for name in ("Load", "Comp", "Coll")),
+        *(Column("Step", optional=1), Column("Late by" if is_moving else "State")),
+    )
+    longest = max((_step(rank) or 0 for rank in job["ranks"]), default=0)
+    lines = canvas.table(columns, [_row(canvas, job, rank, longest) for rank in job["ranks"]])
+    for line, rank in zip(lines[1:], job["ranks"], strict=True):
+        if is_culprit(job, rank):
+            line.stylize_before(f"bold {_colour(job)}")
+    return lines
+
+
+def _step(rank: Json) -> float | None:
+    return (rank["step"] or {}).get("mean_ms")
+
+
+def _row(canvas: Canvas, job: Json, rank: Json, longest: float) -> list[Cell]:
+    culprit, shares, step = is_culprit(job, rank), rank["breakdown"] or {}, _step(rank)
+    return [
+        f"{canvas.glyphs('▶', '>') if culprit else ' '} {rank['rank']:2}",
+        words.amount(rank["gpu"]),
+        lambda width: _bar(canvas, shares, round(width * step / longest) if step else width),
+        *figures(rank),
+        Text(standing(job, rank), "reverse" if culprit else ""),
+    ]
+
+
+def figures(rank: Json) -> list[str]:
+    """The share of each part of the step, and then the step."""
+    shares = rank["breakdown"] or {}
+    return [*(words.percent(shares.get(key)) for key, *_ in _PARTS), words.duration(_step(rank))]
+
+
+def _bar(canvas: Canvas, shares: Json, width: int) -> Text:
+    if not shares:
+        return Text("no step in the window", "dim")
+    bar = Text()
+    ends = accumulate(max(0, shares[key] or 0) for key, *_ in _PARTS)
+    for end, (_, _, colour, *marks) in zip(ends, _PARTS, strict=True):
+        bar.append(canvas.glyphs(*marks) * (round(min(1, end) * width) - len(bar)), colour)
+    return bar
+
+
+def standing(job: Json, rank: Json) -> str:
+    """How late a rank is or, when it is not moving, what it is doing."""
+    if rank["process_state"] != "running":
+        return str(rank["process_state"])
+    if _state(job) == "hung":
+        if is_culprit(job, rank):
+            return "stuck"
+        # A rank that waits for an asynchronous collective is in no phase of its own.
+        is_waiting = rank["phase"] == "compute" and job["verdict"]["ranks"]
+        return "waiting" if is_waiting else str(rank["phase"])
+    late = rank["lateness_seconds"]
+    if late is None:
+        return words.ABSENT
+    # In microseconds, noise would look like the larger number.
+    return f"{late * 1000:.1f}ms" if late < 0.001 else words.duration(late * 1000)
+
+
+def latency_line(job: Json) -> Text:
+    shown = {key: name for key, name in _LATENCIES.items() if job[key]}
+    if "all_reduce" in shown:
+        shown.pop("collective", None)
+    parts = (
+        Text.assemble((f"{name} ", "dim"), words.duration(job[key]["p50_ms"], job[key]["p99_ms"]))
+        for key, name in shown.items()
+    )
+    return Text.assemble(("p50/p99 ", "bold"), Text("  ").join(parts) or "no samples in the window")
+
+
+def latency_table(canvas: Canvas, job: Json) -> list[Text]:
+    columns = (Column("Latency", "left"), *map(Column, ("p50", "p90", "p99", "Samples")))
+    rows = [
+        [
+            name,
+            *(words.duration((job[key] or {}).get(f"p{p}_ms")) for p in (50, 90, 99)),
+            str((job[key] or {}).get("samples", 0)),
+        ]
+        for key, name in _LATENCIES.items()
+    ]
+    return canvas.table(columns, rows)
+
+
+def evidence(job: Json) -> list[str]:
+    verdict = job["verdict"]
+    lines = [words.sentence(line) for line in verdict["evidence"]]
+    lines = [line if line.endswith(":") else f"- {line}" for line in lines]
+    lines += [f"  at {f['file']}:{f['line']} in {f['function']}" for f in verdict["stack"]]
+    for gap in job["missing"]:
+        where = f" at {gap['address']}" if gap["address"] else ""
+        unseen = f"{words.count(len(gap['ranks']), 'rank')}{where} out of sight"
+        lines.append(f"- {unseen}: {gap['reason']}. {words.sentence(gap['remedy'])}")
+    if len(job["ranks"]) < job["world_size"]:
+        lines.append("- For the ranks on other nodes, run `gpuvitals why`.")
+    return lines

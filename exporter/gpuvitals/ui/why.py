@@ -1,0 +1,108 @@
+"""A job's JSON as lines for a terminal: the verdict, its evidence and a table of ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuvitals.jobs.verdicts.wording import duration, rank_list
+from gpuvitals.util.text import printable
+
+MAX_ROWS = 32
+_MAX_FRAMES = 12
+_HEADINGS = (
+    *("", "RANK", "NODE", "GPU", "STATE", "STEPS", "STEP", "LOADER", "IN COLL.", "LATE", "IDLE"),
+    "COLL. DONE/ISSUED",
+)
+
+Json = dict[str, Any]
+
+
+def explain(job: Json, all_ranks: bool = False) -> list[str]:
+    verdict = job["verdict"]
+    sections = [
+        [verdict["summary"], _subtitle(job)],
+        [f"  {line}" for line in verdict["evidence"]],
+        list(_stack(verdict)),
+        list(_gaps(job["missing"])),
+        _table(job, all_ranks),
+    ]
+    lines = [line for section in sections if section for line in ("", *section)]
+    return [printable(line, 2000) for line in lines[1:]]
+
+
+def _subtitle(job: Json) -> str:
+    verdict = job["verdict"]
+    cause = f" ({verdict['cause']})" if verdict["cause"] else ""
+    parts = [
+        f"{'SIMULATED ' if job.get('simulated') else ''}job {job['job_id']}: "
+        f"{verdict['state']}{cause}",
+        f"{len(job['ranks'])} of {job['world_size']} ranks in sight",
+    ]
+    if verdict["lost_ratio"]:
+        parts.append(f"losing {verdict['lost_ratio']:.0%} of its GPU time")
+    return ", ".join(parts)
+
+
+def _stack(verdict: Json) -> Iterator[str]:
+    frames = verdict["stack"]
+    if frames:
+        whose = f"rank {verdict['ranks'][0]}" if verdict["ranks"] else "one of the ranks"
+        yield f"Stack of {whose}, innermost first:"
+    for frame in frames[:_MAX_FRAMES]:
+        yield f"  {frame['file']}:{frame['line']} in {frame['function']}"
+
+
+def _gaps(gaps: list[Json]) -> Iterator[str]:
+    for index, gap in enumerate(gaps):
+        where = f" at {gap['address']}" if gap["address"] else ""
+        yield f"Missing {rank_list(gap['ranks'])}{where}: {gap['reason']}"
+        if all(later["remedy"] != gap["remedy"] for later in gaps[index + 1 :]):
+            yield f"  To fix it, {gap['remedy']}."
+
+
+def _table(job: Json, all_ranks: bool) -> list[str]:
+    culprits = set(job["verdict"]["ranks"])
+    ranks = job["ranks"]
+    if not all_ranks:
+        by_interest = sorted(
+            ranks, key=lambda r: (r["rank"] not in culprits, -(r.get("lateness_seconds") or 0))
+        )
+        ranks = sorted(by_interest[:MAX_ROWS], key=lambda rank: rank["rank"])
+    rows: list[tuple[str, ...]] = [_HEADINGS]
+    rows += [tuple(printable(cell, 60) for cell in _row(r, r["rank"] in culprits)) for r in ranks]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if hidden := len(job["ranks"]) - len(ranks):
+        lines.append(f"and {hidden} ranks that are no later than these: see --all-ranks")
+    return lines
+
+
+def _row(rank: Json, culprit: bool) -> tuple[str, ...]:
+    def time(seconds: float | None) -> str:
+        return "-" if seconds is None else duration(seconds)
+
+    def median(name: str) -> str:
+        milliseconds = (rank.get(name) or {}).get("p50_ms")
+        return time(milliseconds and milliseconds / 1000)
+
+    def known(value: object) -> str:
+        return "-" if value is None else str(value)
+
+    state = rank.get("process_state")
+    share = (rank.get("breakdown") or {}).get("collective")
+    groups = rank.get("sequence", ())
+    return (
+        "*" if culprit else "",
+        str(rank["rank"]),
+        known(rank.get("host")),
+        known(rank.get("gpu")),
+        known(rank.get("phase") if state == "running" else state),
+        known(rank.get("steps")),
+        median("step"),
+        median("dataloader_wait"),
+        "-" if share is None else f"{share:.0%}",
+        time(rank.get("lateness_seconds")),
+        time(rank.get("progress_age_seconds")),
+        " ".join(f"{known(g.get('completed'))}/{known(g.get('enqueued'))}" for g in groups),
+    )

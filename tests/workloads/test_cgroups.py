@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuvitals.probe.formats.proc_stat import parse_stat
 from gpuvitals.workloads.cgroups import Placement, parse_cgroups
-from gpuvitals.workloads.procfs import parse_stat
 
 UID = "3f2a9c1e-77aa-4b0c-9d11-0123456789ab"
 SLICE = UID.replace("-", "_")
@@ -97,5 +97,5 @@ def test_deep_and_long_paths_are_cut_off():
 @given(st.binary(max_size=15))
 def test_no_process_name_shifts_the_fields_of_stat(name):
     stat = parse_stat(b"9 (" + name + b") S 8 1 1 0 -1 0 " + b"0 " * 12 + b"777 0\n")
-    assert (stat.parent, stat.started) == (8, 777)
+    assert (stat.parent, stat.start_ticks) == (8, 777)
     assert parse_stat(name) is None

@@ -35,7 +35,7 @@ def test_the_kernels_own_procfs_is_read_like_the_fixtures():
     procfs = Procfs("/proc")
     assert procfs.uid(os.getpid()) == os.getuid()
     assert procfs.stat(os.getpid()).parent == os.getppid()
-    assert 0 < procfs.stat(os.getppid()).started <= procfs.stat(os.getpid()).started
+    assert 0 < procfs.stat(os.getppid()).start_ticks <= procfs.stat(os.getpid()).start_ticks
 
 
 def test_a_pod_is_named_by_its_log_folder_and_a_container_by_its_mounts(host, attributor):

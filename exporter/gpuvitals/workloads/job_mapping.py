@@ -3,11 +3,11 @@
 import os
 import re
 
+from gpuvitals.util.procfs import read_file
 from gpuvitals.util.text import printable
 from gpuvitals.workloads.background import source_error
 from gpuvitals.workloads.kubelet import Grant
 from gpuvitals.workloads.model import Owner, SourceError
-from gpuvitals.workloads.procfs import read_file
 
 _DEVICE_FILE = re.compile(r"(?:nvidia)?[0-9]+(?:\.[0-9]+)?|(?:GPU|MIG)-[0-9a-fA-F-]+")
 _MAX_FILE = 16_384

@@ -4,11 +4,12 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpuvitals.util.procfs import ProcessStat
 from gpuvitals.workloads import names
 from gpuvitals.workloads.background import Lookups
 from gpuvitals.workloads.cgroups import Placement, parse_cgroups
 from gpuvitals.workloads.model import NOBODY, Owner
-from gpuvitals.workloads.procfs import Procfs, Stat
+from gpuvitals.workloads.procfs import Procfs
 
 # A process can be moved to another cgroup, as when Slurm adopts an SSH session.
 _LIFETIME = 30.0
@@ -42,14 +43,14 @@ class ProcessOwners:
         stat = self._procfs.stat(pid)
         if stat is None or stat.kernel_thread:
             return None
-        key, now = (pid, stat.started), time.monotonic()
+        key, now = (pid, stat.start_ticks), time.monotonic()
         expires, identity = self._cache.get(key, (0.0, None))
         if now < expires:
             return identity
         self._awaited = False
         identity = self._read(pid, stat)
         again = self._procfs.stat(pid)
-        if again is None or again.started != stat.started:
+        if again is None or again.start_ticks != stat.start_ticks:
             return None  # It ended meanwhile, so what was read may be another's.
         may_open_gpu = not (self.shows_host_pids or identity.has_gpu_open)
         incomplete = identity.unresolved or self._awaited or may_open_gpu
@@ -61,7 +62,7 @@ class ProcessOwners:
             self._cache[key] = (now + lifetime, identity)
         return identity
 
-    def _read(self, pid: int, stat: Stat) -> Identity:
+    def _read(self, pid: int, stat: ProcessStat) -> Identity:
         placement = parse_cgroups(self._procfs.read(pid, "cgroup").decode(errors="replace"))
         owner, unresolved = NOBODY, ""
         if placement.pod_uid:
@@ -71,7 +72,7 @@ class ProcessOwners:
             name = self._answer(self._containers.get(container_id))
             owner = Owner(container=name or container_id[:_SHORT_ID])
         if placement.in_slurm:
-            job = placement.slurm_job_id or self._answer(self._jobs.get((pid, stat.started)))
+            job = placement.slurm_job_id or self._answer(self._jobs.get((pid, stat.start_ticks)))
             owner = replace(owner, slurm_job_id=job)
             unresolved = unresolved if job else "slurm_job"
         if placement.in_slurm or not placement.pod_uid:  # A pod's uid names nobody on the host.

@@ -1,4 +1,4 @@
-"""Who writes a page, and whether they still live: the kernel's word, not the page's."""
+"""Asks the kernel which process writes a page and whether it lives, since a page can lie."""
 
 from __future__ import annotations
 
@@ -6,18 +6,13 @@ import contextlib
 import fcntl
 import os
 import struct
-from typing import NamedTuple
 
 from gpuvitals.jobs.pages.notes import Identity
+from gpuvitals.util.procfs import process_file, process_stat
 
 _FLOCK = struct.Struct("hhqqi4x")
 # Asking for a read lock finds only write locks, which a user who can just read cannot take.
-_QUESTION = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
-
-
-class Stat(NamedTuple):
-    state: str
-    start_ticks: int
+_LOCK_QUERY = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
 
 
 class Writer:
@@ -34,7 +29,7 @@ class Writer:
             self.pid = claim.pid
         elif self._locked:  # The lock's pid is in our namespace, and procfs is another's.
             self.pid = next(filter(self._is_claimant, process_ids(procfs)), None)
-        self._started = self._stat(self.pid)
+        self._started = process_stat(self.pid, self._procfs)
 
     def is_alive(self, heart_beats: bool) -> bool:
         """The lock ends with the process, so a reused pid cannot pass for it."""
@@ -44,17 +39,17 @@ class Writer:
             # A process also loses the lock when it opens and closes its own page.
             if not heart_beats:
                 return False
-        now = self._stat(self.pid)
+        now = process_stat(self.pid, self._procfs)
         if now is None or self._started is None:
             return False
-        return now.start_ticks == self._started.start_ticks and now.state not in "ZX"
+        return now.start_ticks == self._started.start_ticks and not now.has_ended
 
     def is_stopped(self) -> bool:
-        """By a signal, a debugger or a frozen cgroup."""
-        now = self._stat(self.pid)
+        """Whether a signal, a debugger or a frozen cgroup has stopped the process."""
+        now = process_stat(self.pid, self._procfs)
         if now is None or now.state == "R":
             return False
-        waiting_in = self._read(self.pid, "wchan")
+        waiting_in = process_file(self.pid, "wchan", self._procfs)
         return now.state in "Tt" or b"freezer" in waiting_in or b"refrigerator" in waiting_in
 
     def _shares_our_pids(self) -> bool:
@@ -64,29 +59,15 @@ class Writer:
 
     def _is_claimant(self, pid: int) -> bool:
         """Whether the process is as the page says, and belongs to the page's owner."""
-        found = self._stat(pid)
+        found = process_stat(pid, self._procfs)
         if found is None or found.start_ticks != self._claim.start_ticks:
             return False
-        fields = dict(line.partition(b":")[::2] for line in self._read(pid, "status").splitlines())
+        status = process_file(pid, "status", self._procfs)
+        fields = dict(line.partition(b":")[::2] for line in status.splitlines())
         own_pid = fields.get(b"NSpid", b"%d" % pid).split()[-1:]
         if own_pid != [b"%d" % self._claim.pid]:
             return False
         return b"%d" % self._uid in fields.get(b"Uid", b"").split()
-
-    def _stat(self, pid: int | None) -> Stat | None:
-        fields = self._read(pid, "stat").rpartition(b")")[2].split()
-        if len(fields) < 20 or not fields[19].isdigit():
-            return None
-        return Stat(fields[0].decode("ascii", "replace"), int(fields[19]))
-
-    def _read(self, pid: int | None, name: str) -> bytes:
-        if pid is not None:
-            with (
-                contextlib.suppress(OSError),
-                open(f"{self._procfs}/{pid}/{name}", "rb", 0) as file,
-            ):
-                return file.read(8192)
-        return b""
 
 
 def process_ids(procfs: str) -> list[int]:
@@ -107,6 +88,6 @@ def _lock_holder(descriptor: int) -> int | None:
     """The pid, 0 if it is outside our namespace, or None if nobody holds the lock."""
     for command in (fcntl.F_OFD_GETLK, fcntl.F_GETLK):  # Only the first sees this process's own.
         with contextlib.suppress(OSError):
-            kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, command, _QUESTION))
+            kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, command, _LOCK_QUERY))
             return None if kind == fcntl.F_UNLCK else int(pid)
     return None

@@ -30,7 +30,7 @@ def commands():
 def variables():
     """Those of the flags, and those that the probe and the dcgm-exporter mode read themselves."""
     package = Path(gpuvitals.__file__).parent
-    sources = [*package.glob("probe/**/*.py"), package / "dcgm/environment.py"]
+    sources = [*package.glob("probe/**/*.py"), package / "collectors/dcgm/environment.py"]
     names = {name for source in sources for name in _VARIABLE.findall(source.read_text())}
     names |= {flag.variable for flag in (*FLAGS, *collector_flags())}
     return (f"variable {name}" for name in names - _INTERNAL_VARIABLES)

@@ -1,11 +1,13 @@
 """One reading of one GPU, for programs."""
 
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Any, Literal
+
+from msgspec.structs import asdict
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import DISABLED, Device, Status
-from gpuvitals.json_api.devices import device_json
+from gpuvitals.json_api.devices import device_record
 from gpuvitals.sampling.assembly import device_sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
@@ -62,11 +64,11 @@ def sample_device(
         sampler.wait_ready()
         snapshot = sampler.latest
     device = _find(snapshot, device_ordinal)
-    values = device_json(device or _absent(snapshot, device_ordinal, settings), snapshot.ownership)
-    values |= {
+    shown = device or _absent(snapshot, device_ordinal, settings)
+    values: dict[str, Any] = asdict(device_record(shown, snapshot.ownership)) | {
         "device_ordinal": device_ordinal,
-        "cuda_status": Status(values["cuda_status"]),
-        "nvml_status": Status(values["nvml_status"]),
+        "cuda_status": shown.cuda.status,
+        "nvml_status": shown.nvml.status,
         "index": device.index if device else None,
     }
     return DeviceTelemetrySnapshot(

@@ -1,7 +1,10 @@
 """The metrics and the JSON of jobs."""
 
+from dataclasses import replace
+
 import jsonschema
 import pytest
+from msgspec import structs
 from prometheus_client import CollectorRegistry, generate_latest
 
 from gpuvitals.collectors.job import HISTOGRAMS, JobCollector
@@ -13,7 +16,10 @@ from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.demo.owners import SimulatedAttributor
 from gpuvitals.devices.model import AVAILABLE, Driver
 from gpuvitals.jobs.model import Training
-from gpuvitals.json_api.jobs import SCHEMA_PROPERTIES, training_json
+from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.json_api.job_records import TrainingJson
+from gpuvitals.json_api.jobs import training_json
+from gpuvitals.json_api.schema import schema_of
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from tests.support.exporter import Metrics
@@ -148,10 +154,21 @@ def test_with_no_job_the_five_latencies_are_still_floats():
     assert document["allreduce_samples"] == 0
 
 
+@pytest.mark.parametrize("signal", SIGNALS, ids=lambda signal: signal.key)
+def test_each_signal_is_a_key_of_a_rank_and_null_when_absent(simulated, signal):
+    (job,) = simulated[1].jobs
+    rank = job.ranks[0]
+    state = structs.replace(rank.state, signals={signal.key: 3.0})
+    job = replace(job, ranks=(replace(rank, state=state),))
+    (row,) = training_json(Training((job,)))["jobs"][0]["ranks"]
+    assert repr(row[signal.key]) == ("3" if signal.scale == 1 else "3.0")
+    assert {row[other.key] for other in SIGNALS if other is not signal} == {None}
+
+
 def test_the_schema_describes_exactly_what_is_written(bench, two_ranks, simulated):
     two_ranks[1].finish(1, "ValueError")
     bench.rank(job_id="new")
-    schema = closed({"type": "object", "properties": SCHEMA_PROPERTIES})
+    schema = closed(schema_of(TrainingJson))
     for training in (Training(), bench.sample(), bench.sample(after=100), simulated[1]):
         jsonschema.validate(training_json(training), schema)
 

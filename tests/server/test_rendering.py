@@ -1,4 +1,5 @@
 import gzip
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ from gpuvitals.collectors.base import Family, SnapshotCollector
 from gpuvitals.collectors.encoder import OPENMETRICS, TEXT
 from gpuvitals.collectors.scrape import Scraper
 from gpuvitals.demo.node import SimulatedNode
+from gpuvitals.http.server.messages import JSON
 from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
 from gpuvitals.http.server.rendering import Renderings
 from gpuvitals.sampling.snapshot import Snapshot
@@ -64,6 +66,13 @@ def test_a_snapshot_is_rendered_once_per_format_and_only_when_asked_for(snapshot
     renderings.body(TEXT)
 
     assert [seen.taken_at for seen in rendered] == [1.0, 1.0, 3.0]
+
+
+def test_a_path_that_is_not_utf_8_does_not_cost_the_json(snapshot):
+    driver = replace(snapshot.driver, state=replace(snapshot.driver.state, detail="/\udcff"))
+    body = Renderings(Settings(), lambda: replace(snapshot, driver=driver)).body(JSON)
+
+    assert json.loads(body)["driver"]["reason"] == "/\udcff"
 
 
 @pytest.mark.parametrize(

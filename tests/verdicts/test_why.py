@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 
 from gpuvitals.cli.main import main
+from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.json_api.records import as_dict
 from gpuvitals.json_api.whole_job import decode_detail
 from gpuvitals.probe.formats.roster import Node
 from gpuvitals.ui.why import MAX_ROWS, explain
@@ -69,7 +71,8 @@ def test_any_detail_from_a_peer_is_refused_or_can_be_shown(demo, job):
     valid = demo.json(f"/peer?job={job['job_id']}&detail=1")["detail"]
     valid["ranks"] = valid["ranks"][:1]
     node = Node("a:1", "", (0,))
-    assert decode_detail(valid, node).ranks == valid["ranks"]
+    absent = dict.fromkeys(signal.key for signal in SIGNALS)
+    assert as_dict(decode_detail(valid, node))["ranks"] == [absent | valid["ranks"][0]]
     few_buckets = {"step": [3, 900, [5, 1, 2]]}
 
     @given(mutations(valid | {"latencies": few_buckets}))
@@ -78,6 +81,23 @@ def test_any_detail_from_a_peer_is_refused_or_can_be_shown(demo, job):
             detail = decode_detail(value, node)
         except ValueError:
             return
-        assert all(line.isprintable() for line in explain(job | {"ranks": detail.ranks}))
+        assert all(
+            line.isprintable() for line in explain(job | {"ranks": as_dict(detail)["ranks"]})
+        )
 
     check()
+
+
+def test_a_detail_from_another_release_keeps_what_is_known_and_invents_nothing():
+    row = {"rank": 0, "process_state": "asleep", "host": "a\x1b", "new": [0] * 9999}
+    sent = {"started_at_unix_ms": 1, "ranks": [row, {"rank": 7}], "latencies": {"new": "x"}}
+    (rank,) = as_dict(decode_detail(sent, Node("a:1", "", (0,))))["ranks"]
+    known = {key: value for key, value in rank.items() if value is not None}
+    assert known == {"rank": 0, "process_state": "asleep", "host": "a\N{REPLACEMENT CHARACTER}"}
+
+
+@pytest.mark.parametrize("row", [{"steps": 2**63}, {"sequence": [{}] * 513}, {"pid": "1"}])
+def test_a_detail_that_is_out_of_bounds_is_refused(row):
+    sent = {"started_at_unix_ms": 1, "ranks": [{"rank": 0} | row]}
+    with pytest.raises(ValueError, match=r"impossible|too long|pid"):
+        decode_detail(sent, Node("a:1", "", (0,)))

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from gpuvitals.http.client import FetchError
-from gpuvitals.ui.terminal.screen import Screen, plain_text
+from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.ui.terminal.display import Display, plain_text
 from gpuvitals.ui.terminal.source import Latest, Source, checked
 from tests.views.doubles import stalled, with_ranks
 
@@ -22,7 +23,7 @@ def latest(snapshot):
 
 def draw(snapshot, width=80, height=24, keys=(), encoding="utf-8"):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
-    screen = Screen(Console(file=file, width=width, height=height))
+    screen = Display(Console(file=file, width=width, height=height))
     for key in keys:
         screen.lines(latest(snapshot))
         screen.press(key)
@@ -100,6 +101,16 @@ def test_the_plain_table_has_every_rank_once_with_a_gpu_or_without(snapshot):
     assert [(row[0], row[-7]) for row in rows] == list(zip("01234567--", "012345--01", strict=True))
     blamed = [row[-7] for row in rows if row[-1] != "-"]
     assert blamed == [str(snapshot["jobs"][0]["verdict"]["ranks"][0]), "1"]
+
+
+def test_the_details_show_each_signal_that_a_rank_reports(snapshot):
+    snapshot = copy.deepcopy(snapshot)
+    for rank in snapshot["jobs"][0]["ranks"]:
+        rank |= {signal.key: 10 + rank["rank"] for signal in SIGNALS}
+        del rank["probe_dropped"]
+    screen = text(snapshot, 100, 150, keys=["d"])
+    shown = re.findall(r"^(\w+) +10 +15 +5$", screen, re.MULTILINE)
+    assert shown == [signal.key for signal in SIGNALS if signal.key != "probe_dropped"]
 
 
 def test_a_terminal_without_unicode_gets_ascii(snapshot):

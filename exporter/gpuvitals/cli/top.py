@@ -12,7 +12,7 @@ from rich.console import Console
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.cli.remote import Remote, add_remote_arguments
 from gpuvitals.http.client import FetchError
-from gpuvitals.ui.terminal.screen import plain_text, watch
+from gpuvitals.ui.terminal.display import plain_text, watch
 from gpuvitals.ui.terminal.source import Source
 
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from typing import Any
 from urllib.parse import quote
 
 from gpuvitals.cli.remote import Remote, add_remote_arguments
 from gpuvitals.http.client import FetchError
+from gpuvitals.ui.formatters import Json, urgency
 from gpuvitals.ui.why import explain
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
 
 _TIMEOUT = 30.0  # The exporter gives the other nodes 20 s.
 _MAX_BYTES = 256 << 20
-_WORST_FIRST = ("hung", "failed", "straggler", "unknown", "healthy", "starting", "finished")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,9 +63,9 @@ def _show(remote: Remote, args: argparse.Namespace) -> int:
     return 0
 
 
-def _choose(jobs: list[dict[str, Any]], wanted: str | None) -> str:
+def _choose(jobs: list[Json], wanted: str | None) -> str:
     if wanted is None:
-        return str(min(jobs, key=_urgency)["job_id"])
+        return str(min(jobs, key=_priority)["job_id"])
     matches = [job for job in jobs if job["job_id"] == wanted] or [
         job for job in jobs if wanted in job["job_id"]
     ]
@@ -76,13 +75,13 @@ def _choose(jobs: list[dict[str, Any]], wanted: str | None) -> str:
     return str(matches[0]["job_id"])
 
 
-def _urgency(job: dict[str, Any]) -> tuple[bool, float, float]:
+def _priority(job: Json) -> tuple[bool, float, float]:
     if not job["running"]:
         return True, -job["ended_at_unix_ms"], 0
-    return False, _WORST_FIRST.index(job["verdict"]["state"]), -job["started_at_unix_ms"]
+    return False, urgency(job), -job["started_at_unix_ms"]
 
 
-def _listing(jobs: list[dict[str, Any]]) -> str:
+def _listing(jobs: list[Json]) -> str:
     return printable(
         ", ".join(f"{job['job_id']} ({job['verdict']['state']})" for job in jobs), 1000
     )

@@ -1,16 +1,30 @@
-"""The driver and the devices as JSON, each beside its schema."""
+"""The driver and the devices. Each row of the table of readings is a key of a device."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Struct
+
+from gpuvitals.devices.health.model import HEALTH_STATES, XID_SOURCES, Xid
+from gpuvitals.devices.health.throttle import REASON_BITS, active_reasons
+from gpuvitals.devices.health.xid_catalogue import SEVERITIES, describe
 from gpuvitals.devices.model import Device, Driver, MigInstance, Process, SourceState, Status
 from gpuvitals.devices.readings import MIG_READINGS, READINGS, Reading
-from gpuvitals.json_api.health import HEALTH_PROPERTIES, health_json
-from gpuvitals.json_api.shapes import Schema, array, nullable, record, value
-from gpuvitals.workloads.model import NOBODY, OWNER_SCHEMA, Ownership
+from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.records import Json, copy_as, doc, one_of, with_keys
+from gpuvitals.workloads.model import NOBODY, Ownership
 
 
-def _state_json(prefix: str, state: SourceState) -> dict[str, Any]:
+def _state_keys(prefix: str) -> dict[str, Any]:
+    return {
+        f"{prefix}status": Annotated[str, one_of(status.value for status in Status)],
+        f"{prefix}reason": Annotated[str | None, doc("Why it is Unavailable, and the remedy.")],
+        f"{prefix}reason_code": Annotated[str | None, doc("The same as a short code.")],
+        f"{prefix}fault": Annotated[bool, doc("False where it works or was skipped on purpose.")],
+    }
+
+
+def _state(prefix: str, state: SourceState) -> Json:
     return {
         f"{prefix}status": state.status.value,
         f"{prefix}reason": state.detail,
@@ -19,135 +33,127 @@ def _state_json(prefix: str, state: SourceState) -> dict[str, Any]:
     }
 
 
-def _state_schema(prefix: str) -> dict[str, Schema]:
+def _reading_keys(readings: Sequence[Reading]) -> dict[str, Any]:
+    sizes = {row.key for row in readings if row.key.endswith("_bytes") and row.calls}
     return {
-        f"{prefix}status": {"enum": [status.value for status in Status]},
-        f"{prefix}reason": nullable("string", "Why it is Unavailable, and the remedy."),
-        f"{prefix}reason_code": nullable("string", "The same as a short code."),
-        f"{prefix}fault": value("boolean", "False where it works or was skipped on purpose."),
+        row.key: Annotated[(int if row.key in sizes else float) | None, doc(row.help)]
+        for row in readings
     }
 
 
-def driver_json(driver: Driver) -> dict[str, Any]:
-    return {
-        **_state_json("", driver.state),
-        "version": driver.version or None,
-        "nvml_version": driver.nvml_version or None,
-        "cuda_version": driver.cuda_version or None,
-    }
+def _readings(readings: Sequence[Reading], source: Device | MigInstance) -> Json:
+    return {row.key: source.readings.get(row.key) for row in readings}
 
 
-DRIVER_SCHEMA = record(
-    {
-        **_state_schema(""),
-        "version": nullable("string", "Of the kernel driver."),
-        "nvml_version": nullable("string", "Of the NVML library."),
-        "cuda_version": nullable("string", "The newest CUDA that the driver supports."),
-    }
-)
+@with_keys(_state_keys(""))
+class DriverJson(Struct):
+    version: Annotated[str | None, doc("The version of the kernel driver.")]
+    nvml_version: Annotated[str | None, doc("The version of the NVML library.")]
+    cuda_version: Annotated[str | None, doc("The newest CUDA that the driver supports.")]
 
 
-def _process_json(process: Process, ownership: Ownership) -> dict[str, Any]:
-    return {
-        "pid": process.pid,
-        "memory_bytes": process.memory_bytes,
-        "peak_bytes": process.peak_bytes,
-        "sm_utilization_pct": process.sm_utilization_pct,
-        "gpu_instance": process.gpu_instance,
-        "owner": ownership.of_process.get(process.pid, NOBODY).to_json(),
-    }
+class HealthReasonJson(Struct):
+    code: Annotated[str, doc("As in the metrics.")]
+    state: Annotated[str, one_of(HEALTH_STATES)]
+    detail: Annotated[str, doc("What is wrong, and the remedy.")]
 
 
-_PROCESS_SCHEMA = record(
-    {
-        "pid": value("integer", "As the driver reports it, normally in the host's namespace."),
-        "memory_bytes": nullable("integer", "GPU memory that it holds."),
-        "peak_bytes": nullable("integer", "The most that it was seen to hold."),
-        "sm_utilization_pct": nullable("number", "Share of the time in which it ran kernels."),
-        "gpu_instance": nullable("integer", "The MIG instance that it runs in."),
-        "owner": OWNER_SCHEMA,
-    }
-)
+class HealthJson(Struct):
+    state: Annotated[str, one_of(HEALTH_STATES)]
+    reasons: Annotated[list[HealthReasonJson], doc("The worst first.")]
 
 
-def _readings_schema(readings: Sequence[Reading]) -> dict[str, Schema]:
-    return {
-        reading.key: nullable(
-            "integer" if reading.key.endswith("_bytes") and reading.calls else "number",
-            reading.help,
-        )
-        for reading in readings
-    }
+class XidJson(Struct):
+    code: Annotated[int, doc("The XID.")]
+    count: Annotated[int, doc("How often it was seen.")]
+    last_seen_unix_ms: Annotated[int, doc("When it last happened.")]
+    severity: Annotated[str, one_of(SEVERITIES)]
+    meaning: Annotated[str, doc("What it means.")]
+    action: Annotated[str, doc("What to do.")]
 
 
-def _instance_json(instance: MigInstance) -> dict[str, Any]:
-    return {
-        "gpu_instance": instance.gpu_instance,
-        "profile": instance.profile,
-        "uuids": list(instance.uuids),
-        **{reading.key: instance.readings.get(reading.key) for reading in MIG_READINGS},
-    }
+@with_keys(_reading_keys(MIG_READINGS))
+class InstanceJson(Struct):
+    gpu_instance: Annotated[int, doc("NVML's id of the GPU instance.")]
+    profile: Annotated[str, doc("Such as 1g.10gb.")]
+    uuids: Annotated[Sequence[str], doc("One for each of its compute instances.")]
 
 
-_INSTANCE_SCHEMA = record(
-    {
-        "gpu_instance": value("integer", "NVML's id of the GPU instance."),
-        "profile": value("string", "Such as 1g.10gb."),
-        "uuids": array({"type": "string"}, "One for each of its compute instances."),
-        **_readings_schema(MIG_READINGS),
-    }
-)
+class ProcessJson(Struct):
+    pid: Annotated[int, doc("As the driver reports it, normally in the host's namespace.")]
+    memory_bytes: Annotated[int | None, doc("GPU memory that it holds.")]
+    peak_bytes: Annotated[int | None, doc("The most that it was seen to hold.")]
+    sm_utilization_pct: Annotated[float | None, doc("Share of the time in which it ran kernels.")]
+    gpu_instance: Annotated[int | None, doc("The MIG instance that it runs in.")]
+    owner: OwnerJson
 
 
-def device_json(device: Device, ownership: Ownership) -> dict[str, Any]:
+@with_keys(_state_keys("cuda_") | _state_keys("nvml_") | _reading_keys(READINGS))
+class DeviceJson(Struct):
+    index: Annotated[int, doc("NVML's index.")]
+    uuid: Annotated[str | None, doc("Null for a GPU that has never answered.")]
+    name: Annotated[str | None, doc("The product name.")]
+    pci_bus_id: Annotated[str | None, doc("As nvidia-smi spells it.")]
+    device_ordinal: Annotated[int | None, doc("CUDA's ordinal, where CUDA sees the device.")]
+    cuda_free_bytes: Annotated[int | None, doc("From cuMemGetInfo.")]
+    cuda_total_bytes: Annotated[int | None, doc("From cuMemGetInfo.")]
+    cuda_sampled_at_unix_ms: Annotated[int | None, doc("When cuMemGetInfo was called.")]
+    sampled_at_unix_ms: Annotated[int | None, doc("When NVML was read.")]
+    absent: Annotated[dict[str, str], doc("Why each null reading of a working GPU is null.")]
+    health: Annotated[HealthJson | None, doc("Null where nothing is known.")]
+    throttle_reasons: Annotated[
+        list[Annotated[str, one_of(REASON_BITS)]] | None, doc("Why clocks are lowered now.")
+    ]
+    xids: Annotated[list[XidJson], doc("One for each code seen.")]
+    xid_sources: Annotated[
+        Sequence[Annotated[str, one_of(XID_SOURCES)]], doc("What watches this GPU for XIDs.")
+    ]
+    mig_instances: Annotated[list[InstanceJson], doc("Empty unless the GPU is in MIG mode.")]
+    owners: Annotated[list[OwnerJson], doc("Everyone who holds or uses the GPU.")]
+    processes: Annotated[list[ProcessJson] | None, doc("Null where the list could not be read.")]
+
+
+def driver_record(driver: Driver) -> DriverJson:
+    versions = (driver.version or None, driver.nvml_version or None, driver.cuda_version or None)
+    return DriverJson(*versions, **_state("", driver.state))
+
+
+def device_record(device: Device, ownership: Ownership) -> DeviceJson:
     memory, processes = device.cuda_memory, device.processes
-    return {
-        "index": device.index,
-        "uuid": device.uuid or None,
-        "name": device.name or None,
-        "pci_bus_id": device.pci_bus_id or None,
-        "device_ordinal": device.cuda_ordinal,
-        **_state_json("cuda_", device.cuda),
-        "cuda_free_bytes": memory and memory.free_bytes,
-        "cuda_total_bytes": memory and memory.total_bytes,
-        "cuda_sampled_at_unix_ms": memory and int(memory.read_at * 1000),
-        **_state_json("nvml_", device.nvml),
-        "sampled_at_unix_ms": device.sampled_at and int(device.sampled_at * 1000),
-        **{reading.key: device.readings.get(reading.key) for reading in READINGS},
-        "absent": dict(device.absent),
-        **health_json(device),
-        "mig_instances": [_instance_json(instance) for instance in device.instances],
-        "owners": [owner.to_json() for owner in ownership.of_device.get(device.uuid, ())],
-        "processes": None
-        if processes is None
-        else [_process_json(p, ownership) for p in processes],
-    }
+    throttling_known = "clock_events_mask" in device.readings
+    return DeviceJson(
+        index=device.index,
+        uuid=device.uuid or None,
+        name=device.name or None,
+        pci_bus_id=device.pci_bus_id or None,
+        device_ordinal=device.cuda_ordinal,
+        cuda_free_bytes=memory.free_bytes if memory else None,
+        cuda_total_bytes=memory.total_bytes if memory else None,
+        cuda_sampled_at_unix_ms=int(memory.read_at * 1000) if memory else None,
+        sampled_at_unix_ms=None if device.sampled_at is None else int(device.sampled_at * 1000),
+        absent=dict(device.absent),
+        health=copy_as(HealthJson, device.health) if device.health else None,
+        throttle_reasons=list(active_reasons(device.readings)) if throttling_known else None,
+        xids=[_xid(xid) for xid in device.xids],
+        xid_sources=device.xid_sources,
+        mig_instances=[
+            InstanceJson(mig.gpu_instance, mig.profile, mig.uuids, **_readings(MIG_READINGS, mig))
+            for mig in device.instances
+        ],
+        owners=[copy_as(OwnerJson, owner) for owner in ownership.of_device.get(device.uuid, ())],
+        processes=None if processes is None else [_process(p, ownership) for p in processes],
+        **_state("cuda_", device.cuda),
+        **_state("nvml_", device.nvml),
+        **_readings(READINGS, device),
+    )
 
 
-DEVICE_SCHEMA = record(
-    {
-        "index": value("integer", "NVML's index."),
-        "uuid": nullable("string", "Null for a GPU that has never answered."),
-        "name": nullable("string", "The product name."),
-        "pci_bus_id": nullable("string", "As nvidia-smi spells it."),
-        "device_ordinal": nullable("integer", "CUDA's ordinal, where CUDA sees the device."),
-        **_state_schema("cuda_"),
-        "cuda_free_bytes": nullable("integer", "From cuMemGetInfo."),
-        "cuda_total_bytes": nullable("integer", "From cuMemGetInfo."),
-        "cuda_sampled_at_unix_ms": nullable("integer", "When cuMemGetInfo was called."),
-        **_state_schema("nvml_"),
-        "sampled_at_unix_ms": nullable("integer", "When NVML was read."),
-        **_readings_schema(READINGS),
-        "absent": {
-            **value("object", "Why each null reading of a working GPU is null, by key."),
-            "additionalProperties": {"type": "string"},
-        },
-        **HEALTH_PROPERTIES,
-        "mig_instances": array(_INSTANCE_SCHEMA, "Empty unless the GPU is in MIG mode."),
-        "owners": array(OWNER_SCHEMA, "Everyone who holds or uses the GPU."),
-        "processes": {
-            **nullable("array", "Null where the list could not be read."),
-            "items": _PROCESS_SCHEMA,
-        },
-    }
-)
+def _xid(xid: Xid) -> XidJson:
+    last_seen = int(xid.last_seen_at * 1000)
+    return XidJson(xid.code, xid.count, last_seen, **describe(xid.code)._asdict())
+
+
+def _process(process: Process, ownership: Ownership) -> ProcessJson:
+    owner = copy_as(OwnerJson, ownership.of_process.get(process.pid, NOBODY))
+    use = (process.memory_bytes, process.peak_bytes, process.sm_utilization_pct)
+    return ProcessJson(process.pid, *use, process.gpu_instance, owner)

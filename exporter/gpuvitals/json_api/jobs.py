@@ -1,117 +1,120 @@
-"""The training half of the JSON snapshot."""
-
-from __future__ import annotations
+"""Fills the records of jobs and ranks from the snapshot."""
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, Rank, Training, latency_names, merged
 from gpuvitals.jobs.pages.notes import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
-from gpuvitals.json_api.job_schema import SCHEMA_PROPERTIES
+from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.json_api import job_records as records
+from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.records import Json, as_dict, copy_as
 
-__all__ = ["SCHEMA_PROPERTIES", "job_json", "latency_json", "training_json"]
+
+def training_json(training: Training) -> Json:
+    return as_dict(training_record(training))
 
 
-def training_json(training: Training) -> dict[str, Any]:
+def training_record(training: Training) -> records.TrainingJson:
     node = merged(pair for job in training.jobs for pair in job.latencies.items())
     launch, all_reduce, loader = (
         node.get(name, NOTHING).sketch for name in ("cuda_launch", "all_reduce", "dataloader_wait")
     )
     ranks = [rank for job in training.jobs for rank in job.ranks]
-    # Strictly typed clients read these five, so with no samples they are 0.0 and not null.
-    launch_p50, launch_p99 = launch.quantiles((0.5, 0.99)) or (0.0, 0.0)
-    all_reduce_p50, all_reduce_p99 = all_reduce.quantiles((0.5, 0.99)) or (0.0, 0.0)
-    return {
-        "cuda_latency_p50_us": _scaled(launch_p50, 1e6),
-        "cuda_latency_p99_us": _scaled(launch_p99, 1e6),
-        "nccl_allreduce_p50_ms": _scaled(all_reduce_p50, 1e3),
-        "nccl_allreduce_p99_ms": _scaled(all_reduce_p99, 1e3),
-        "dataloader_wait_p50_ms": _scaled(loader.quantile(0.5) or 0.0, 1e3),
-        "cuda_latency_samples": launch.count,
-        "cuda_latency_method": _commonest(ranks, "cuda_launch", "method"),
-        "allreduce_samples": all_reduce.count,
-        "allreduce_backend": _commonest(ranks, "all_reduce", "backend"),
-        "dataloader_wait_samples": loader.count,
-        "jobs": [job_json(job) for job in training.jobs],
-    }
+    return records.TrainingJson(
+        cuda_latency_p50_us=_scaled(launch.quantile(0.5) or 0.0, 1e6),
+        cuda_latency_p99_us=_scaled(launch.quantile(0.99) or 0.0, 1e6),
+        nccl_allreduce_p50_ms=_scaled(all_reduce.quantile(0.5) or 0.0, 1e3),
+        nccl_allreduce_p99_ms=_scaled(all_reduce.quantile(0.99) or 0.0, 1e3),
+        dataloader_wait_p50_ms=_scaled(loader.quantile(0.5) or 0.0, 1e3),
+        cuda_latency_samples=launch.count,
+        cuda_latency_method=_commonest(ranks, "cuda_launch", "method"),
+        allreduce_samples=all_reduce.count,
+        allreduce_backend=_commonest(ranks, "all_reduce", "backend"),
+        dataloader_wait_samples=loader.count,
+        jobs=[job_record(job) for job in training.jobs],
+    )
 
 
-def job_json(job: Job) -> dict[str, Any]:
+def job_record(job: Job) -> records.JobJson:
     """The job with this node's ranks. Its latencies and breakdown merge those ranks only."""
-    return {
-        "job_id": job.job_id,
-        "world_size": job.world_size,
-        "running": job.ended_at is None,
-        "started_at_unix_ms": round(min(rank.started_at for rank in job.ranks) * 1e3),
-        "ended_at_unix_ms": job.ended_at and round(job.ended_at * 1e3),
-        **job.view.job_json(),
-        **_latencies_json(job.latencies),
-        "breakdown": _shares(Breakdown.merge(rank.recent_breakdown for rank in job.ranks)),
-        "ranks": [_rank_json(rank) | job.view.rank_json(rank.state.rank) for rank in job.ranks],
-    }
+    return records.JobJson(
+        job_id=job.job_id,
+        world_size=job.world_size,
+        running=job.ended_at is None,
+        started_at_unix_ms=round(min(rank.started_at for rank in job.ranks) * 1e3),
+        ended_at_unix_ms=None if job.ended_at is None else round(job.ended_at * 1e3),
+        verdict=copy_as(records.VerdictJson, job.view.verdict),
+        missing=[copy_as(records.GapJson, gap) for gap in job.view.missing],
+        breakdown=breakdown_record(Breakdown.merge(rank.recent_breakdown for rank in job.ranks)),
+        ranks=[_rank(rank, job.view.lateness.get(rank.state.rank)) for rank in job.ranks],
+        **latency_records(job.latencies),
+    )
 
 
-def latency_json(totals: Totals) -> dict[str, Any] | None:
-    """None with no samples."""
-    if not totals.sketch:
-        return None
-    p50, p90, p99 = totals.sketch.quantiles((0.5, 0.9, 0.99))
-    return {
-        "samples": totals.sketch.count,
-        "p50_ms": _scaled(p50, 1e3),
-        "p90_ms": _scaled(p90, 1e3),
-        "p99_ms": _scaled(p99, 1e3),
-        "mean_ms": _scaled(totals.seconds / totals.count, 1e3) if totals.count else None,
-    }
-
-
-def _latencies_json(latencies: Mapping[str, Totals]) -> dict[str, Any]:
-    return {name: latency_json(latencies.get(name, NOTHING)) for name in LATENCIES}
-
-
-def _rank_json(rank: Rank) -> dict[str, Any]:
+def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
     state = rank.state
-    return {
-        "rank": state.rank,
-        "local_rank": rank.local_rank,
-        "pid": state.pid,
-        "host": state.node,
-        "gpu": state.gpu,
-        "uuid": state.gpu_uuid or None,
-        "owner": rank.owner.to_json(),
-        "process_state": state.life,
-        "phase": state.phase,
-        "steps": state.steps,
-        "batches": state.batches,
-        **_latencies_json(rank.latencies),
-        "cuda_launch_method": _commonest([rank], "cuda_launch", "method"),
-        "breakdown": _shares(rank.recent_breakdown),
-        "collectives": [
-            {
-                "op": key.op,
-                "backend": key.backend,
-                "group": key.group,
-                "calls": totals.calls,
-                "bytes": totals.bytes,
-                "bus_bytes_per_second": (speed := rank.bus_bandwidth(key)) and round(speed),
-                "duration": latency_json(rank.recent[key]),
-            }
+    signals: Json = {
+        row.key: round(state.signals[row.key], None if row.scale == 1 else 9)
+        for row in SIGNALS
+        if row.key in state.signals
+    }
+    return records.RankJson(
+        rank=state.rank,
+        local_rank=rank.local_rank,
+        pid=state.pid,
+        host=state.node,
+        gpu=state.gpu,
+        uuid=state.gpu_uuid or None,
+        owner=copy_as(OwnerJson, rank.owner),
+        process_state=state.life,
+        phase=state.phase,
+        steps=state.steps,
+        batches=state.batches,
+        cuda_launch_method=_commonest([rank], "cuda_launch", "method"),
+        breakdown=breakdown_record(rank.recent_breakdown),
+        collectives=[
+            records.CollectiveJson(
+                *(key.op, key.backend, key.group, totals.calls, totals.bytes),
+                bus_bytes_per_second=(speed := rank.bus_bandwidth(key)) and round(speed),
+                duration=_latency(rank.recent[key]),
+            )
             for key, totals in rank.totals.items()
             if key.kind == COLLECTIVE
         ],
-        "memory": [memory._asdict() for memory in rank.memory],
-        "out_of_memory_events": rank.out_of_memory_events,
-        "probe": {
-            "overhead_ratio": rank.overhead_ratio and _scaled(rank.overhead_ratio),
-            "stride": rank.stride,
-            "parts": [
-                {"part": part.name, "status": part.status, "reason": part.reason or None}
-                for part in rank.parts
-            ],
-        },
-    }
+        memory=[copy_as(records.MemoryJson, memory) for memory in rank.memory],
+        probe=records.ProbeJson(
+            overhead_ratio=rank.overhead_ratio and _scaled(rank.overhead_ratio),
+            stride=rank.stride,
+            parts=[records.PartJson(p.name, p.status, p.reason or None) for p in rank.parts],
+        ),
+        lateness_seconds=lateness and round(lateness, 6),
+        progress_age_seconds=None if state.ended else round(state.idle_seconds, 3),
+        sequence=[
+            records.SequenceJson(g.name, g.enqueued, g.started, g.completed) for g in state.groups
+        ],
+        **latency_records(rank.latencies),
+        **signals,
+    )
+
+
+def latency_records(latencies: Mapping[str, Totals]) -> Json:
+    return {name: _latency(latencies.get(name, NOTHING)) for name in LATENCIES}
+
+
+def _latency(totals: Totals) -> records.LatencyJson | None:
+    if not totals.sketch:
+        return None
+    p50, p90, p99 = (_scaled(value, 1e3) for value in totals.sketch.quantiles((0.5, 0.9, 0.99)))
+    mean = _scaled(totals.seconds / totals.count, 1e3) if totals.count else None
+    return records.LatencyJson(totals.sketch.count, p50, p90, p99, mean)
+
+
+def breakdown_record(breakdown: Breakdown) -> records.BreakdownJson | None:
+    if not (shares := breakdown.shares()):
+        return None
+    return records.BreakdownJson(**{part: s and round(s, 4) for part, s in shares.items()})
 
 
 def _commonest(ranks: list[Rank], latency: str, label: str) -> str | None:
@@ -124,11 +127,6 @@ def _commonest(ranks: list[Rank], latency: str, label: str) -> str | None:
     return max(samples, key=samples.__getitem__, default=None)
 
 
-def _shares(breakdown: Breakdown) -> dict[str, float | None] | None:
-    shares = breakdown.shares()
-    return shares and {name: share and round(share, 4) for name, share in shares.items()}
-
-
 def _scaled(value: float, factor: float = 1.0) -> float:
-    """Six digits, which keeps the JSON short and is far finer than the buckets."""
+    """Keeps six digits, which keeps the JSON short and is far finer than the buckets."""
     return float(f"{value * factor:.6g}")

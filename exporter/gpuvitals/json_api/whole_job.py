@@ -1,76 +1,98 @@
 """One job across all its nodes, in full. It is gathered only when somebody asks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, convert
+from msgspec.structs import asdict, replace
 
 from gpuvitals.http.client import Client
 from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, merged
-from gpuvitals.jobs.pages.totals import NOTHING, Totals
-from gpuvitals.jobs.peers.checks import conforming, count, optional, seconds
+from gpuvitals.jobs.pages.totals import Totals
 from gpuvitals.jobs.peers.fetcher import Fetcher, PeerError, Question, garbage
 from gpuvitals.jobs.peers.model import Problem, gaps
 from gpuvitals.jobs.peers.report import Report
+from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.sketch import Sketch
-from gpuvitals.json_api.job_schema import SCHEMA_PROPERTIES
-from gpuvitals.json_api.jobs import job_json, latency_json
+from gpuvitals.json_api.job_records import GapJson, JobJson, RankJson, VerdictJson
+from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records
+from gpuvitals.json_api.records import OMITTED, copy_as
 from gpuvitals.probe.formats.roster import Node
+from gpuvitals.util.text import printable
 
 DEADLINE = 20.0
-_RANKS_SCHEMA = SCHEMA_PROPERTIES["jobs"]["items"]["properties"]["ranks"]
+_MAX_ITEMS = 512
 _TOO_LATE = Problem("timeout", f"it was not reached within {DEADLINE:g} s", "ask again")
 
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 
-class Detail(NamedTuple):
-    ranks: list[dict[str, Any]]
-    latencies: dict[str, Totals]
-    breakdown: Breakdown
-    started_at_unix_ms: int
-    ended_at_unix_ms: int | None
+
+class Detail(Struct):
+    """What one node adds to the whole job. It is the `detail` of /peer."""
+
+    started_at_unix_ms: _Count
+    ended_at_unix_ms: _Count | None = None
+    ranks: Sequence[RankJson] = ()
+    # Each latency is its samples, their nanoseconds and their sketch.
+    latencies: dict[str, Any] = {}
+    breakdown: tuple[_Seconds | None, _Seconds | None, _Seconds] = (None, None, 0.0)
+
+    def totals(self) -> list[tuple[str, Totals]]:
+        """The latencies that this release knows. Raises ValueError for an invalid one."""
+        known = {name: self.latencies[name] for name in LATENCIES if name in self.latencies}
+        rows = convert(known, dict[str, tuple[_Count, _Count, Any]])
+        return [
+            (name, Totals(samples, nanoseconds, sketch=Sketch.from_json(sketch)))
+            for name, (samples, nanoseconds, sketch) in rows.items()
+        ]
 
 
 def _own_detail(job: Job) -> Detail:
-    own = job_json(job)
-    breakdown = Breakdown.merge(rank.recent_breakdown for rank in job.ranks)
-    started, ended = own["started_at_unix_ms"], own["ended_at_unix_ms"]
-    return Detail(own["ranks"], dict(job.latencies), breakdown, started, ended)
-
-
-def detail_json(job: Job) -> dict[str, Any]:
-    detail = _own_detail(job)
+    own = job_record(job)
     latencies = {
         name: [totals.count, totals.nanoseconds, totals.sketch.to_json()]
-        for name, totals in detail.latencies.items()
+        for name, totals in job.latencies.items()
     }
-    breakdown = [part and max(part, 0.0) for part in detail.breakdown]
-    return detail._asdict() | {"latencies": latencies, "breakdown": breakdown}
+    parts = Breakdown.merge(rank.recent_breakdown for rank in job.ranks)
+    breakdown: Any = tuple(part and max(part, 0.0) for part in parts)
+    return Detail(own.started_at_unix_ms, own.ended_at_unix_ms, own.ranks, latencies, breakdown)
 
 
-def decode_detail(value: Any, node: Node) -> Detail:
-    """Raises ValueError for garbage."""
-    try:
-        rows = {row["rank"]: row for row in conforming(value["ranks"], _RANKS_SCHEMA)}
-        sent = value["latencies"]
-        loader, collective, compute = value["breakdown"]
-        return Detail(
-            [rows[rank] for rank in node.ranks if rank in rows],
-            {name: _totals(*sent[name]) for name in LATENCIES if name in sent},
-            Breakdown(optional(seconds, loader), optional(seconds, collective), seconds(compute)),
-            count(value["started_at_unix_ms"]),
-            optional(count, value["ended_at_unix_ms"]),
-        )
-    except (TypeError, LookupError) as error:
-        raise ValueError("it is malformed") from error
+def detail_for_peer(job: Job) -> Detail:
+    """Absent signals are left out, since the first release refuses a null out_of_memory_events."""
+    detail = _own_detail(job)
+    for rank in detail.ranks:
+        for signal in SIGNALS:
+            if getattr(rank, signal.key) is None:
+                setattr(rank, signal.key, OMITTED)
+    return detail
 
 
-def _totals(samples: object, nanoseconds: object, sketch: object) -> Totals:
-    return Totals(count(samples), count(nanoseconds), sketch=Sketch.from_json(sketch))
+def decode_detail(value: object, node: Node) -> Detail:
+    """Checks a peer's detail and keeps only the node's own ranks. Raises ValueError."""
+    detail = convert(value, Detail)
+    detail.totals()
+    rows = {row.rank: row for row in _cleaned(detail.ranks)}
+    return replace(detail, ranks=[rows[rank] for rank in node.ranks if rank in rows])
 
 
-def whole_job(job: Job, client: Client) -> dict[str, Any]:
+def _cleaned(value: Any) -> Any:
+    """A copy with printable text. Raises ValueError for a list or a number that is too large."""
+    if isinstance(value, Struct):
+        return type(value)(**{key: _cleaned(item) for key, item in asdict(value).items()})
+    if isinstance(value, list):
+        if len(value) > _MAX_ITEMS:
+            raise ValueError("a list is too long")
+        return [_cleaned(item) for item in value]
+    if isinstance(value, int | float) and not abs(value) < 2**63:
+        raise ValueError("a number is impossible")
+    return printable(value) if isinstance(value, str) else value
+
+
+def whole_job(job: Job, client: Client) -> JobJson:
     """Blocks while it asks every other node."""
     view = job.view
     own = {rank.rank for rank in view.local}
@@ -78,13 +100,27 @@ def whole_job(job: Job, client: Client) -> dict[str, Any]:
     question = Question(job.job_id, view.attempt, min(own), view.loopback_network)
     with closing(Fetcher(client)) as fetcher:
         answers, problems = _ask_all(others, question, fetcher)
-    document = job_json(job) | _merge([_own_detail(job), *(d for _, d in answers.values())])
+    details = [_own_detail(job), *(detail for _, detail in answers.values())]
+    # The node with the lowest rank is a sample or two ahead of what this node has heard from it.
     leader = next((node for node in answers if node.ranks[0] < min(own)), None)
-    if leader and not view.gatherer:  # It is a sample or two ahead of what this node has heard.
-        document["verdict"] = answers[leader][0].verdict.to_json()
-    seen = {row["rank"] for row in document["ranks"]}
+    verdict = answers[leader][0].verdict if leader and not view.gatherer else view.verdict
+    ranks = sorted((row for detail in details for row in detail.ranks), key=lambda row: row.rank)
+    seen = {row.rank for row in ranks}
     missing = gaps(job.world_size, seen, view.nodes, problems, view.rendezvous_error)
-    return document | {"missing": [gap.to_json() for gap in missing]}
+    ends = [detail.ended_at_unix_ms for detail in details if detail.ended_at_unix_ms is not None]
+    running = len(ends) < len(details)
+    return JobJson(
+        job_id=job.job_id,
+        world_size=job.world_size,
+        running=running,
+        started_at_unix_ms=min(detail.started_at_unix_ms for detail in details),
+        ended_at_unix_ms=None if running else max(ends),
+        verdict=copy_as(VerdictJson, verdict),
+        missing=[copy_as(GapJson, gap) for gap in missing],
+        breakdown=breakdown_record(Breakdown.merge(Breakdown(*d.breakdown) for d in details)),
+        ranks=ranks,
+        **latency_records(merged(pair for detail in details for pair in detail.totals())),
+    )
 
 
 def _ask_all(
@@ -109,18 +145,3 @@ def _ask_all(
         else:
             answers[node] = outcome
     return answers, problems
-
-
-def _merge(details: list[Detail]) -> dict[str, Any]:
-    latencies = merged(pair for detail in details for pair in detail.latencies.items())
-    shares = Breakdown.merge(detail.breakdown for detail in details).shares()
-    ends = [detail.ended_at_unix_ms for detail in details if detail.ended_at_unix_ms is not None]
-    running = len(ends) < len(details)
-    return {
-        "running": running,
-        "started_at_unix_ms": min(detail.started_at_unix_ms for detail in details),
-        "ended_at_unix_ms": None if running else max(ends),
-        **{name: latency_json(latencies.get(name, NOTHING)) for name in LATENCIES},
-        "breakdown": shares and {name: part and round(part, 4) for name, part in shares.items()},
-        "ranks": sorted((row for d in details for row in d.ranks), key=lambda row: row["rank"]),
-    }

@@ -13,6 +13,7 @@ from gpuvitals.jobs.model import Breakdown, Job, Rank
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.launcher.command import interrupted_within
 from gpuvitals.settings import Settings
+from gpuvitals.ui.formatters import count, gib, latency, percent
 from gpuvitals.util.addresses import Address
 from gpuvitals.workloads.model import NOBODY
 
@@ -81,10 +82,8 @@ def _was_started_by(job: Job, run_id: str) -> bool:
 
 def _heading(job: Job) -> str:
     here = len(job.ranks)
-    ranks = (
-        _counted(here, "rank") if here >= job.world_size else f"{here} of {job.world_size} ranks"
-    )
-    steps = _counted(max(rank.state.steps for rank in job.ranks), "step")
+    ranks = count(here, "rank") if here >= job.world_size else f"{here} of {job.world_size} ranks"
+    steps = count(max(rank.state.steps for rank in job.ranks), "step")
     restarts = f" since restart {job.view.attempt}" if job.view.attempt else ""
     return f"job {job.job_id}, {ranks}, {steps}{restarts}"
 
@@ -92,13 +91,13 @@ def _heading(job: Job) -> str:
 def _details(job: Job) -> Iterator[str]:
     if shares := Breakdown.merge(rank.breakdown for rank in job.ranks).shares():
         measured = ((label, shares[part]) for part, label in _PARTS.items())
-        parts = (f"{share:.0%} {label}" for label, share in measured if share is not None)
+        parts = (f"{percent(share)} {label}" for label, share in measured if share is not None)
         yield f"step time: {', '.join(parts)}"
     yield from _quantiles(job)
     if peak := max((m.peak_bytes or 0 for rank in job.ranks for m in rank.memory), default=0):
-        yield f"peak GPU memory in tensors: {peak / 2**30:.2f} GiB"
-    if events := sum(rank.out_of_memory_events for rank in job.ranks):
-        yield _counted(events, "out-of-memory event")
+        yield f"peak GPU memory in tensors: {gib(peak, 2)} GiB"
+    if events := sum(rank.state.signals.get("out_of_memory_events", 0) for rank in job.ranks):
+        yield count(events, "out-of-memory event")
     yield from _failed_parts(job.ranks)
 
 
@@ -108,22 +107,12 @@ def _quantiles(job: Job) -> Iterator[str]:
         del sketches["collective"]
     for name, label in _ROWS.items():
         if name in sketches:
-            p50, p90, p99 = map(_duration, sketches[name].quantiles((0.5, 0.9, 0.99)))
-            count = _counted(sketches[name].count, "sample")
-            yield f"{label:<14}  p50 {p50:>7}  p90 {p90:>7}  p99 {p99:>7}  ({count})"
+            quantiles = sketches[name].quantiles((0.5, 0.9, 0.99))
+            p50, p90, p99 = (latency(seconds * 1e3, precise=True) for seconds in quantiles)
+            samples = count(sketches[name].count, "sample")
+            yield f"{label:<14}  p50 {p50:>7}  p90 {p90:>7}  p99 {p99:>7}  ({samples})"
 
 
 def _failed_parts(ranks: tuple[Rank, ...]) -> Iterator[str]:
     failed = {p.name: p.reason for rank in ranks for p in rank.parts if p.status == "failed"}
     return (f"not measured: {name} ({reason})" for name, reason in failed.items())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("us", 1e-6), ("ms", 1e-3)):
-        if seconds < 999.5 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:.0f} s"

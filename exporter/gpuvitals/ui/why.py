@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
-from gpuvitals.jobs.verdicts.wording import duration, rank_list
+from gpuvitals.jobs.verdicts.wording import rank_list
+from gpuvitals.ui.formatters import Json, duration, frame, known, percent
 from gpuvitals.util.text import printable
 
 MAX_ROWS = 32
@@ -14,8 +14,6 @@ _HEADINGS = (
     *("", "RANK", "NODE", "GPU", "STATE", "STEPS", "STEP", "LOADER", "IN COLL.", "LATE", "IDLE"),
     "COLL. DONE/ISSUED",
 )
-
-Json = dict[str, Any]
 
 
 def explain(job: Json, all_ranks: bool = False) -> list[str]:
@@ -40,7 +38,7 @@ def _subtitle(job: Json) -> str:
         f"{len(job['ranks'])} of {job['world_size']} ranks in sight",
     ]
     if verdict["lost_ratio"]:
-        parts.append(f"losing {verdict['lost_ratio']:.0%} of its GPU time")
+        parts.append(f"losing {percent(verdict['lost_ratio'])} of its GPU time")
     return ", ".join(parts)
 
 
@@ -49,8 +47,7 @@ def _stack(verdict: Json) -> Iterator[str]:
     if frames:
         whose = f"rank {verdict['ranks'][0]}" if verdict["ranks"] else "one of the ranks"
         yield f"Stack of {whose}, innermost first:"
-    for frame in frames[:_MAX_FRAMES]:
-        yield f"  {frame['file']}:{frame['line']} in {frame['function']}"
+    yield from (f"  {frame(each)}" for each in frames[:_MAX_FRAMES])
 
 
 def _gaps(gaps: list[Json]) -> Iterator[str]:
@@ -79,18 +76,11 @@ def _table(job: Json, all_ranks: bool) -> list[str]:
 
 
 def _row(rank: Json, culprit: bool) -> tuple[str, ...]:
-    def time(seconds: float | None) -> str:
-        return "-" if seconds is None else duration(seconds)
-
     def median(name: str) -> str:
         milliseconds = (rank.get(name) or {}).get("p50_ms")
-        return time(milliseconds and milliseconds / 1000)
-
-    def known(value: object) -> str:
-        return "-" if value is None else str(value)
+        return duration(milliseconds and milliseconds / 1000)
 
     state = rank.get("process_state")
-    share = (rank.get("breakdown") or {}).get("collective")
     groups = rank.get("sequence", ())
     return (
         "*" if culprit else "",
@@ -101,8 +91,8 @@ def _row(rank: Json, culprit: bool) -> tuple[str, ...]:
         known(rank.get("steps")),
         median("step"),
         median("dataloader_wait"),
-        "-" if share is None else f"{share:.0%}",
-        time(rank.get("lateness_seconds")),
-        time(rank.get("progress_age_seconds")),
+        percent((rank.get("breakdown") or {}).get("collective")),
+        duration(rank.get("lateness_seconds")),
+        duration(rank.get("progress_age_seconds")),
         " ".join(f"{known(g.get('completed'))}/{known(g.get('enqueued'))}" for g in groups),
     )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 OWNER_LABELS = ("workload_namespace", "workload_pod", "workload_container", "slurm_job_id", "user")
 
@@ -28,10 +27,6 @@ class Owner:
         """The values of OWNER_LABELS, in their order."""
         return (self.namespace, self.pod, self.container, self.slurm_job_id, self.user)
 
-    def to_json(self) -> dict[str, str]:
-        """The known fields only."""
-        return {name: value for name, value in asdict(self).items() if value}
-
     def __str__(self) -> str:
         if self.pod:
             return f"{self.namespace}/{self.pod}"
@@ -44,11 +39,6 @@ class Owner:
 
 
 NOBODY = Owner()
-
-OWNER_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {name: {"type": "string"} for name in asdict(NOBODY)},
-}
 
 
 @dataclass(frozen=True, order=True)
@@ -64,7 +54,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Allocation:
-    """A scheduler's gift of a GPU, or of a part of one, to an owner who need not be using it."""
+    """A GPU, or a part of one, that the scheduler allocated. Its owner need not be using it."""
 
     owner: Owner
     gpu_instance: int | None = None

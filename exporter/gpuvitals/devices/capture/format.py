@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from gpuvitals.util.errors import UsageError
 
@@ -43,6 +45,21 @@ class Capture(NamedTuple):
     made_with: Mapping[str, str]
 
 
+class _File(msgspec.Struct):
+    """The entries of `xids` and `calls` are checked one by one, so that an error can name them."""
+
+    format: str
+    version: int
+    made_with: Mapping[str, str] = {}
+    xids: Mapping[str, Any] = {}
+    calls: Mapping[str, Any] = {}
+
+
+_XidCode = Annotated[int, msgspec.Meta(ge=0, le=9999)]
+_XidCodes = Annotated[list[_XidCode], msgspec.Meta(max_length=MAX_XIDS)]
+_NvmlError = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
 def gpu_subject(index: int) -> str:
     return f"gpu{index}"
 
@@ -60,16 +77,11 @@ def dumps(capture: Capture) -> str:
     def members(values: Mapping[str, object]) -> list[str]:
         return [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items()]
 
+    head = msgspec.structs.asdict(_File(FORMAT, VERSION, **capture._asdict()))
     subjects = [
         f'"{subject}": {block(sorted(members(calls)), "    ")}'
-        for subject, calls in sorted(capture.calls.items())
+        for subject, calls in sorted(head.pop("calls").items())
     ]
-    head = {
-        "format": FORMAT,
-        "version": VERSION,
-        "made_with": capture.made_with,
-        "xids": capture.xids,
-    }
     return block([*members(head), f'"calls": {block(subjects, "  ")}'], "") + "\n"
 
 
@@ -90,38 +102,36 @@ def parse(data: bytes) -> Capture:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("this is not the output of `gpuvitals capture`")
     version = document.get("version")
-    if not _is_integer(version, VERSION, VERSION):
+    if type(version) is not int or version != VERSION:
         raise ValueError(
             f"the capture has version {version!r:.20}, and this gpuvitals reads version {VERSION}"
         )
-    made_with = _object(document.get("made_with", {}), "made_with")
-    if not all(isinstance(value, str) for value in made_with.values()):
-        raise ValueError("made_with must hold only text")
-    return Capture(_calls(document.get("calls")), _xids(document.get("xids", {})), made_with)
+    try:
+        file = msgspec.convert(document, _File)
+    except msgspec.ValidationError as error:
+        key = next(key for key in ("made_with", "xids", "calls") if key in str(error))
+        holding = " that holds only text" if key == "made_with" else ""
+        raise ValueError(f"{key} must be a JSON object{holding}") from None
+    _check_entries(file)
+    return Capture(file.calls, file.xids, file.made_with)
 
 
-def _calls(value: object) -> dict[str, Any]:
-    calls = _object(value, "calls")
-    for subject, outcomes in calls.items():
+def _check_entries(file: _File) -> None:
+    for subject, outcomes in file.calls.items():
         if not _SUBJECT.fullmatch(subject):
             raise ValueError(f"calls names {subject!r:.100}, which is neither driver nor a GPU")
-        for call, outcome in _object(outcomes, subject).items():
+        if not isinstance(outcomes, dict):
+            raise ValueError(f"{subject} must be a JSON object")
+        for call, outcome in outcomes.items():
             if problem := _problem(call, outcome):
                 raise ValueError(f"{subject}, {call:.100}: {problem}")
-    if FIRST_CALL not in calls.get(DRIVER, {}):
+    if FIRST_CALL not in file.calls.get(DRIVER, {}):
         raise ValueError(f"the capture lacks the driver's answer to {FIRST_CALL}")
-    return calls
-
-
-def _xids(value: object) -> dict[str, Any]:
-    xids = _object(value, "xids")
-    for address, codes in xids.items():
+    for address, codes in file.xids.items():
         if not PCI_ADDRESS.fullmatch(address):
             raise ValueError(f"xids names {address!r:.100}, not an address like 00000000:3B:00.0")
-        listed = isinstance(codes, list) and len(codes) <= MAX_XIDS
-        if not listed or not all(_is_integer(code, 0, 9999) for code in codes):
+        if not _fits(codes, _XidCodes):
             raise ValueError(f"the xids of {address} must be a list of at most {MAX_XIDS} codes")
-    return xids
 
 
 def _json(data: bytes) -> object:
@@ -148,12 +158,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _object(value: object, name: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"{name} must be a JSON object")
-    return value
-
-
 def _problem(call: str, outcome: object) -> str | None:
     if not _CALL.fullmatch(call):
         return "a call is spelled like nvmlDeviceGetClockInfo(1)"
@@ -163,14 +167,18 @@ def _problem(call: str, outcome: object) -> str | None:
         case [("answer", value)]:
             return None if _is_numeric(value, _MAX_DEPTH) else "the answer must be made of numbers"
         case [("error", code)]:
-            return None if _is_integer(code, 0, 2**31 - 1) else "the error must be an NVML code"
+            return None if _fits(code, _NvmlError) else "the error must be an NVML code"
         case [("fault", fault)]:
             return None if fault in (HANG, CRASH) else f"the fault must be {HANG} or {CRASH}"
     return "expected exactly one of answer, error and fault"
 
 
-def _is_integer(value: object, lowest: int, highest: int) -> bool:
-    return type(value) is int and lowest <= value <= highest
+def _fits(value: object, annotation: Any) -> bool:
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _is_numeric(value: object, depth: int) -> bool:
@@ -179,4 +187,4 @@ def _is_numeric(value: object, depth: int) -> bool:
         return depth > 0 and all(_is_numeric(part, depth - 1) for part in parts)
     if isinstance(value, float):
         return math.isfinite(value)
-    return value is None or _is_integer(value, -(2**63), 2**64 - 1)
+    return value is None or (type(value) is int and -(2**63) <= value < 2**64)

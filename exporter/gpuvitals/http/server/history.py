@@ -1,12 +1,13 @@
-"""The last minutes of a few readings, so that the page's charts are full when it loads."""
+"""The last minutes of a few readings, so that the web UI's charts are full when it loads."""
 
 from __future__ import annotations
 
 import math
 from array import array
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from gpuvitals.json_api import SCHEMA_VERSION, HistoryJson
 from gpuvitals.sampling.snapshot import Snapshot
 
 CHARTED = ("gpu_utilization_pct", "nvml_used_bytes", "power_watts", "temperature_celsius")
@@ -41,7 +42,7 @@ class History:
         values = [gpu.readings.get(key, math.nan) for gpu in snapshot.devices for key in CHARTED]
         self._points.append(_Point(snapshot.taken_at, uuids, array("d", values)))
 
-    def to_json(self, now: float) -> dict[str, Any]:
+    def recent(self, now: float) -> HistoryJson:
         points = [point for point in self._points.copy() if now - point.taken_at <= SPAN_SECONDS]
         devices: dict[str, dict[str, list[float | None]]] = {}
         for column, point in enumerate(points):
@@ -53,9 +54,5 @@ class History:
                 for offset, key in enumerate(CHARTED, row * len(CHARTED)):
                     if not math.isnan(value := point.values[offset]):
                         devices[uuid][key][column] = round(value, 1)
-        return {
-            "schema_version": 1,
-            "now_ms": round(now * 1000),
-            "times_ms": [round(point.taken_at * 1000) for point in points],
-            "devices": devices,
-        }
+        times = [round(point.taken_at * 1000) for point in points]
+        return HistoryJson(SCHEMA_VERSION, round(now * 1000), times, devices)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import asdict
+
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
+from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address, parse_address
@@ -22,7 +24,7 @@ _NO_SUCH_JOB = plain(404, "no such job on this node: /json lists the jobs")
 
 
 def _json(value: Any) -> Response:
-    return Response(200, json.dumps(value, separators=(",", ":")).encode(), JSON)
+    return Response(200, encode(value), JSON)
 
 
 class JobRoutes:
@@ -62,7 +64,7 @@ class JobRoutes:
 
         client = self._client = self._client or client_for(self._settings)
         simulated = self._latest().simulated
-        return lambda: _json(whole_job(job, client) | {"simulated": simulated})
+        return lambda: _json(asdict(whole_job(job, client)) | {"simulated": simulated})
 
     async def _discovery(self, request: Request) -> Response:
         if not self._settings.enable_sd:
@@ -89,7 +91,7 @@ def peer_response(job: Job, request: Request) -> Response:
     age = max(time.monotonic() - view.made_at, 0.0)
     value = report.encode(job.job_id, view, age, asking[: report.MAX_RANKS])
     if "detail" in request.query:
-        from gpuvitals.json_api.whole_job import detail_json
+        from gpuvitals.json_api.whole_job import detail_for_peer
 
-        value["detail"] = detail_json(job)
+        value["detail"] = detail_for_peer(job)
     return _json(value)

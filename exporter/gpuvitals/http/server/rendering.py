@@ -1,13 +1,13 @@
 """The latest snapshot in each format: rendered when first asked for, and only once."""
 
-import json
 import zlib
 from collections.abc import Callable
 
 from gpuvitals.collectors.encoder import OPENMETRICS
 from gpuvitals.collectors.scrape import Scraper, enabled_collectors
 from gpuvitals.http.server.messages import JSON
-from gpuvitals.json_api import snapshot_json
+from gpuvitals.json_api import snapshot_record
+from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 
@@ -38,6 +38,5 @@ class Renderings:
 
     def _render(self, snapshot: Snapshot, content_type: str) -> bytes:
         if content_type == JSON:
-            document = snapshot_json(snapshot, self._settings)
-            return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+            return encode(snapshot_record(snapshot, self._settings))
         return self._scraper.render(snapshot, openmetrics=content_type == OPENMETRICS)

@@ -1,15 +1,13 @@
 """What each path answers. All routes are read-only."""
 
-import json
-
 from gpuvitals.http.server.job_routes import JobRoutes
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
 from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
 from gpuvitals.http.server.rendering import Renderings
-from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
+from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
-from gpuvitals.ui.web.files import PageRoutes
+from gpuvitals.ui.web.files import WebUiRoutes
 
 
 class Routes:
@@ -17,7 +15,7 @@ class Routes:
         self._sampler = sampler
         self._renderings = renderings
         self._jobs = JobRoutes(settings, lambda: sampler.latest)
-        self._page = PageRoutes(settings, sampler)
+        self._web_ui = WebUiRoutes(settings, sampler)
 
     async def handle(self, request: Request) -> Response:
         match request.path:
@@ -30,10 +28,12 @@ class Routes:
             case "/ready":
                 return plain(200, "ready") if self._sampler.ready else plain(503, "starting")
             case "/schema.json":
-                return Response(200, json.dumps(SNAPSHOT_SCHEMA).encode(), JSON)
+                from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
+
+                return Response(200, encode(SNAPSHOT_SCHEMA), JSON)
             case "/ws":
                 return plain(426, "this is a WebSocket", {"Upgrade": "websocket"})
-        response = await self._jobs.handle(request) or await self._page.handle(request)
+        response = await self._jobs.handle(request) or await self._web_ui.handle(request)
         return response or plain(404, "not found; try /metrics, /json or /")
 
     def _snapshot(self, request: Request, content_type: str) -> Response:

@@ -25,7 +25,7 @@ def from_foreign_origin(request: Request, allowed: Collection[str]) -> bool:
     origin = request.headers.get("origin", "").lower()
     if not origin or origin in allowed or request.headers.get("sec-fetch-site") == "same-origin":
         return False
-    # A page cannot set X-Forwarded-Host on a WebSocket, so it comes from a reverse proxy.
+    # A script cannot set X-Forwarded-Host on a WebSocket, so it comes from a reverse proxy.
     hosts = (request.headers.get(name, "").lower() for name in ("host", "x-forwarded-host"))
     return not any(host and origin in (f"http://{host}", f"https://{host}") for host in hosts)
 

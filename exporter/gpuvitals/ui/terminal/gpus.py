@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from gpuvitals.ui.terminal import words
+from gpuvitals.ui import formatters as fmt
+from gpuvitals.ui.formatters import Json
 from gpuvitals.ui.terminal.canvas import COLOURS, Canvas, Cell, Column
-from gpuvitals.ui.terminal.words import Json
 
 TREND_POINTS = 40
 
@@ -63,25 +63,25 @@ def row(
     canvas: Canvas, gpu: Json, trend: Sequence[float | None], culprits: Mapping[str, str]
 ) -> list[Cell]:
     used, total = gpu["nvml_used_bytes"], gpu["nvml_total_bytes"]
-    power = words.amount(gpu["power_watts"], "W")
+    power = fmt.amount(gpu["power_watts"], "W")
     if gpu["power_watts"] is not None and gpu["power_limit_watts"] and canvas.width >= 100:
         power = f"{gpu['power_watts']:.0f}/{gpu['power_limit_watts']:.0f}W"
     index = Text(str(gpu["index"]))
     if blame := culprits.get(gpu["uuid"]):
         index = Text(f"{canvas.glyphs('▶', '>')} {gpu['index']:2}", f"bold {COLOURS[blame]}")
-    owners = "; ".join(dict.fromkeys(map(words.owner, gpu["owners"])))
+    owners = "; ".join(dict.fromkeys(map(fmt.owner, gpu["owners"])))
     return [
         index,
         short_name(gpu),
-        "MIG" if gpu["mig_enabled"] else words.amount(gpu["gpu_utilization_pct"], "%"),
+        "MIG" if gpu["mig_enabled"] else fmt.amount(gpu["gpu_utilization_pct"], "%"),
         lambda width: _sparkline(canvas, list(trend)[-width:]),
-        words.ABSENT if used is None else f"{words.gib(used)}/{words.gib(total)}",
+        fmt.ABSENT if used is None else f"{fmt.gib(used)}/{fmt.gib(total)}",
         lambda width: _gauge(canvas, used / total, width) if used is not None and total else Text(),
-        "off" if gpu["cuda_status"] == "FeatureDisabled" else words.gib(gpu["cuda_free_bytes"]),
+        "off" if gpu["cuda_status"] == "FeatureDisabled" else fmt.gib(gpu["cuda_free_bytes"]),
         power,
-        words.amount(gpu["temperature_celsius"], canvas.glyphs("°C", "C")),
-        words.amount(gpu["fan_speed_pct"], "%"),
-        words.ABSENT if gpu["performance_state"] is None else f"P{gpu['performance_state']:.0f}",
+        fmt.amount(gpu["temperature_celsius"], canvas.glyphs("°C", "C")),
+        fmt.amount(gpu["fan_speed_pct"], "%"),
+        fmt.ABSENT if gpu["performance_state"] is None else f"P{gpu['performance_state']:.0f}",
         _health(gpu),
         owners or Text("no process" if gpu["processes"] == [] else "unknown", "dim"),
     ]
@@ -158,9 +158,9 @@ def process_table(canvas: Canvas, snapshot: Json) -> list[Text]:
     rows = [
         [
             *(str(gpu["index"]), str(process["pid"])),
-            *(words.mib(process["memory_bytes"]), words.mib(process["peak_bytes"])),
-            words.owner(process["owner"]) or words.ABSENT,
-            ranks.get(process["pid"], words.ABSENT),
+            *(fmt.mib(process["memory_bytes"]), fmt.mib(process["peak_bytes"])),
+            fmt.owner(process["owner"]) or fmt.ABSENT,
+            ranks.get(process["pid"], fmt.ABSENT),
         ]
         for gpu in snapshot["devices"]
         for process in gpu["processes"] or ()
@@ -178,8 +178,8 @@ def instance_table(canvas: Canvas, gpus: Sequence[Json]) -> list[Text]:
     )
     rows = [
         [
-            *(str(gpu["index"]), str(mig["gpu_instance"]), mig["profile"] or words.ABSENT),
-            f"{words.gib(mig['nvml_used_bytes'])}/{words.gib(mig['nvml_total_bytes'])}",
+            *(str(gpu["index"]), str(mig["gpu_instance"]), mig["profile"] or fmt.ABSENT),
+            f"{fmt.gib(mig['nvml_used_bytes'])}/{fmt.gib(mig['nvml_total_bytes'])}",
         ]
         for gpu in gpus
         for mig in gpu["mig_instances"] or ()

@@ -7,20 +7,11 @@ from itertools import accumulate
 
 from rich.text import Text
 
-from gpuvitals.ui.terminal import words
+from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.ui import formatters as fmt
+from gpuvitals.ui.formatters import Json, verdict_state
 from gpuvitals.ui.terminal.canvas import COLOURS, Canvas, Cell, Column
-from gpuvitals.ui.terminal.words import Json
 
-# Most urgent first.
-_LEVELS = {
-    "hung": "critical",
-    "failed": "critical",
-    "straggler": "warning",
-    "unknown": "unknown",
-    "starting": "unknown",
-    "healthy": "ok",
-    "finished": "ok",
-}
 # The JSON's key, a name, a colour, and a Unicode and an ASCII mark that differ without colour.
 _PARTS = (
     ("dataloader", "loader", "yellow", "▒", "L"),
@@ -37,8 +28,7 @@ _LATENCIES = {
 
 
 def by_urgency(jobs: Sequence[Json]) -> list[Json]:
-    order = list(_LEVELS)
-    return sorted(jobs, key=lambda job: (not job["running"], order.index(_state(job))))
+    return sorted(jobs, key=lambda job: (not job["running"], fmt.urgency(job)))
 
 
 def is_culprit(job: Json, rank: Json) -> bool:
@@ -48,36 +38,32 @@ def is_culprit(job: Json, rank: Json) -> bool:
 def culprit_gpus(jobs: Sequence[Json]) -> dict[str, str]:
     """Levels by UUID. A job that has ended no longer holds its GPUs."""
     return {
-        rank["uuid"]: _LEVELS[_state(job)]
+        rank["uuid"]: fmt.LEVELS[verdict_state(job)]
         for job in jobs
         for rank in job["ranks"]
         if job["running"] and rank["uuid"] and is_culprit(job, rank)
     }
 
 
-def _state(job: Json) -> str:
-    return str(job["verdict"]["state"]) if job["verdict"]["state"] in _LEVELS else "unknown"
-
-
 def _colour(job: Json) -> str:
-    return COLOURS[_LEVELS[_state(job)]]
+    return COLOURS[fmt.LEVELS[verdict_state(job)]]
 
 
 def title(canvas: Canvas, job: Json) -> Text:
-    facts = [words.count(job["world_size"], "rank")]
+    facts = [fmt.count(job["world_size"], "rank")]
     if len(job["ranks"]) < job["world_size"]:
         facts.append(f"{len(job['ranks'])} here")
     if not job["running"]:
         facts.append("ended")
     if (job["verdict"]["lost_ratio"] or 0) >= 0.005:
-        facts.append(f"losing {words.percent(job['verdict']['lost_ratio'])} of its GPU time")
-    state = _state(job).upper() if canvas.plain else f" {_state(job).upper()} "
+        facts.append(f"losing {fmt.percent(job['verdict']['lost_ratio'])} of its GPU time")
+    state = verdict_state(job).upper() if canvas.plain else f" {verdict_state(job).upper()} "
     left = Text.assemble((state, f"bold reverse {_colour(job)}"), " ", (job["job_id"], "bold"), " ")
     return canvas.between(left, Text(f" {', '.join(facts)}"), canvas.glyphs("─", "-"))
 
 
 def summary(job: Json) -> Text:
-    return Text(words.sentence(job["verdict"]["summary"]), f"bold {_colour(job)}")
+    return Text(fmt.sentence(job["verdict"]["summary"]), f"bold {_colour(job)}")
 
 
 def rank_table(canvas: Canvas, job: Json) -> list[Text]:
@@ -85,7 +71,7 @@ def rank_table(canvas: Canvas, job: Json) -> list[Text]:
         Text.assemble((canvas.glyphs(*marks), colour), f" {name}")
         for _, name, colour, *marks in _PARTS
     )
-    is_moving = job["running"] and _state(job) != "hung"
+    is_moving = job["running"] and verdict_state(job) != "hung"
     columns = (
         *(Column("Rank"), Column("GPU", optional=2)),
         Column(legend, "left", at_least=12, at_most=100),
@@ -108,7 +94,7 @@ def _row(canvas: Canvas, job: Json, rank: Json, longest: float) -> list[Cell]:
     culprit, shares, step = is_culprit(job, rank), rank["breakdown"] or {}, _step(rank)
     return [
         f"{canvas.glyphs('▶', '>') if culprit else ' '} {rank['rank']:2}",
-        words.amount(rank["gpu"]),
+        fmt.amount(rank["gpu"]),
         lambda width: _bar(canvas, shares, round(width * step / longest) if step else width),
         *figures(rank),
         Text(standing(job, rank), "reverse" if culprit else ""),
@@ -118,7 +104,7 @@ def _row(canvas: Canvas, job: Json, rank: Json, longest: float) -> list[Cell]:
 def figures(rank: Json) -> list[str]:
     """The share of each part of the step, and then the step."""
     shares = rank["breakdown"] or {}
-    return [*(words.percent(shares.get(key)) for key, *_ in _PARTS), words.duration(_step(rank))]
+    return [*(fmt.percent(shares.get(key)) for key, *_ in _PARTS), fmt.latency(_step(rank))]
 
 
 def _bar(canvas: Canvas, shares: Json, width: int) -> Text:
@@ -135,7 +121,7 @@ def standing(job: Json, rank: Json) -> str:
     """How late a rank is or, when it is not moving, what it is doing."""
     if rank["process_state"] != "running":
         return str(rank["process_state"])
-    if _state(job) == "hung":
+    if verdict_state(job) == "hung":
         if is_culprit(job, rank):
             return "stuck"
         # A rank that waits for an asynchronous collective is in no phase of its own.
@@ -143,9 +129,9 @@ def standing(job: Json, rank: Json) -> str:
         return "waiting" if is_waiting else str(rank["phase"])
     late = rank["lateness_seconds"]
     if late is None:
-        return words.ABSENT
+        return fmt.ABSENT
     # In microseconds, noise would look like the larger number.
-    return f"{late * 1000:.1f}ms" if late < 0.001 else words.duration(late * 1000)
+    return f"{late * 1000:.1f}ms" if late < 0.001 else fmt.latency(late * 1000)
 
 
 def latency_line(job: Json) -> Text:
@@ -153,7 +139,7 @@ def latency_line(job: Json) -> Text:
     if "all_reduce" in shown:
         shown.pop("collective", None)
     parts = (
-        Text.assemble((f"{name} ", "dim"), words.duration(job[key]["p50_ms"], job[key]["p99_ms"]))
+        Text.assemble((f"{name} ", "dim"), fmt.latency(job[key]["p50_ms"], job[key]["p99_ms"]))
         for key, name in shown.items()
     )
     return Text.assemble(("p50/p99 ", "bold"), Text("  ").join(parts) or "no samples in the window")
@@ -164,7 +150,7 @@ def latency_table(canvas: Canvas, job: Json) -> list[Text]:
     rows = [
         [
             name,
-            *(words.duration((job[key] or {}).get(f"p{p}_ms")) for p in (50, 90, 99)),
+            *(fmt.latency((job[key] or {}).get(f"p{p}_ms")) for p in (50, 90, 99)),
             str((job[key] or {}).get("samples", 0)),
         ]
         for key, name in _LATENCIES.items()
@@ -172,15 +158,27 @@ def latency_table(canvas: Canvas, job: Json) -> list[Text]:
     return canvas.table(columns, rows)
 
 
+def signal_table(canvas: Canvas, job: Json) -> list[Text]:
+    """Each signal that a rank reports has a row, with its range and the rank at the top of it."""
+    columns = (Column("Signal", "left"), *map(Column, ("Lowest", "Highest", "On rank")))
+    rows = []
+    for key in (signal.key for signal in SIGNALS):
+        if values := {r["rank"]: r[key] for r in job["ranks"] if r.get(key) is not None}:
+            low, high = min(values.values()), max(values.values())
+            where = max(values, key=values.__getitem__) if low < high else None
+            rows.append([key, str(round(low, 3)), str(round(high, 3)), fmt.known(where)])
+    return canvas.table(columns, rows) if rows else []
+
+
 def evidence(job: Json) -> list[str]:
     verdict = job["verdict"]
-    lines = [words.sentence(line) for line in verdict["evidence"]]
+    lines = [fmt.sentence(line) for line in verdict["evidence"]]
     lines = [line if line.endswith(":") else f"- {line}" for line in lines]
-    lines += [f"  at {f['file']}:{f['line']} in {f['function']}" for f in verdict["stack"]]
+    lines += [f"  at {fmt.frame(frame)}" for frame in verdict["stack"]]
     for gap in job["missing"]:
         where = f" at {gap['address']}" if gap["address"] else ""
-        unseen = f"{words.count(len(gap['ranks']), 'rank')}{where} out of sight"
-        lines.append(f"- {unseen}: {gap['reason']}. {words.sentence(gap['remedy'])}")
+        unseen = f"{fmt.count(len(gap['ranks']), 'rank')}{where} out of sight"
+        lines.append(f"- {unseen}: {gap['reason']}. {fmt.sentence(gap['remedy'])}")
     if len(job["ranks"]) < job["world_size"]:
         lines.append("- For the ranks on other nodes, run `gpuvitals why`.")
     return lines

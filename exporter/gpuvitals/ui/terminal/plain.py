@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from gpuvitals.ui.terminal import gpus, jobs, pages, words
+from gpuvitals.ui import formatters as fmt
+from gpuvitals.ui.formatters import Json
+from gpuvitals.ui.terminal import gpus, jobs, screens
 from gpuvitals.ui.terminal.canvas import Canvas, Cell, Column
-from gpuvitals.ui.terminal.words import Json
 
 _RANK_COLUMNS = (
     Column("Job", "left"),
@@ -17,15 +18,15 @@ _RANK_COLUMNS = (
 
 def report(canvas: Canvas, snapshot: Json) -> list[Text]:
     devices = snapshot["devices"]
-    notes = [*pages.driver_notice(canvas, snapshot), *gpus.problems(devices)]
+    notes = [*screens.driver_notice(canvas, snapshot), *gpus.problems(devices)]
     notes += gpus.cuda_notes(devices)
     sections = [_table(canvas, snapshot), notes]
     for job in jobs.by_urgency(snapshot["jobs"]):
         verdict = [jobs.title(canvas, job), jobs.summary(job), *map(Text, jobs.evidence(job))]
         sections.append([*verdict, jobs.latency_line(job)])
     if not snapshot["jobs"]:
-        sections.append(pages.no_job(canvas, snapshot))
-    return pages.spaced(sections)
+        sections.append(screens.no_job(canvas, snapshot))
+    return screens.spaced(sections)
 
 
 def _table(canvas: Canvas, snapshot: Json) -> list[Text]:
@@ -39,13 +40,13 @@ def _table(canvas: Canvas, snapshot: Json) -> list[Text]:
     columns = (*gpus.COLUMNS, *(_RANK_COLUMNS if by_gpu else ()))
     rows: list[list[Cell]] = []
     for gpu in snapshot["devices"]:
-        ranks = by_gpu.pop(gpu["uuid"] or "", None) or [[words.ABSENT] * len(_RANK_COLUMNS)]
+        ranks = by_gpu.pop(gpu["uuid"] or "", None) or [[fmt.ABSENT] * len(_RANK_COLUMNS)]
         rows += [[*gpus.row(canvas, gpu, (), {}), *cells] for cells in ranks]
-    no_gpu = [words.ABSENT] * len(gpus.COLUMNS)
+    no_gpu = [fmt.ABSENT] * len(gpus.COLUMNS)
     rows += [[*no_gpu, *cells] for ranks in by_gpu.values() for cells in ranks]
     return canvas.table(columns, rows) if rows else []
 
 
 def _rank_cells(job: Json, rank: Json) -> list[Cell]:
-    blame = (job["verdict"]["cause"] or "yes") if jobs.is_culprit(job, rank) else words.ABSENT
+    blame = (job["verdict"]["cause"] or "yes") if jobs.is_culprit(job, rank) else fmt.ABSENT
     return [job["job_id"], str(rank["rank"]), *jobs.figures(rank), jobs.standing(job, rank), blame]

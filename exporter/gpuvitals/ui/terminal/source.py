@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuvitals.http.client import FetchError
 from gpuvitals.settings import Settings
-from gpuvitals.ui.terminal.words import Json
+from gpuvitals.ui.formatters import Json
 from gpuvitals.util.text import printable
 
 if TYPE_CHECKING:

@@ -1,8 +1,7 @@
-"""The live page at `/`, its files under `/static/`, and the `/history` that fills its charts."""
+"""The web UI at `/`, its files under `/static/`, and the `/history` that fills its charts."""
 
 from __future__ import annotations
 
-import json
 import os
 import time
 import zlib
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuvitals.http.server.history import History
 from gpuvitals.http.server.messages import JSON, Request, Response
+from gpuvitals.json_api.records import encode
 
 if TYPE_CHECKING:
     from gpuvitals.sampling.sampler import Sampler
@@ -29,15 +29,15 @@ _POLICY = (
 )
 
 
-class PageRoutes:
+class WebUiRoutes:
     def __init__(self, settings: Settings, sampler: Sampler) -> None:
         self._history = History()
         sampler.subscribe(self._history.record)
 
     async def handle(self, request: Request) -> Response | None:
         if request.path == "/history":
-            body = json.dumps(self._history.to_json(time.time()), separators=(",", ":"))
-            return Response(200, body.encode(), JSON, {"Cache-Control": "no-store"})
+            body = encode(self._history.recent(time.time()))
+            return Response(200, body, JSON, {"Cache-Control": "no-store"})
         if request.path == "/":
             return _file(request, "index.html")
         folder, _, name = request.path.rpartition("/")

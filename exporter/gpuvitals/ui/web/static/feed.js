@@ -1,5 +1,5 @@
 // Follows the exporter: its WebSocket when that works, and /json while it does not.
-// Every address is relative, so the page works behind a path prefix.
+// Every address is relative, so the web UI works behind a path prefix.
 
 export const SPAN_MS = 300_000;
 const MIN_SPACING_MS = 900;

@@ -4,14 +4,14 @@ import { h } from "./dom.js";
 import { ABSENT, count, duration, percent, ranges, sentence } from "./format.js";
 import { status } from "./marks.js";
 
-/** Most urgent first. */
+/** Most urgent first, as in formatters.py. */
 export const STATES = {
   hung: { label: "Hung", level: "critical" },
   failed: { label: "Failed", level: "critical" },
   straggler: { label: "Straggler", level: "warning" },
   unknown: { label: "No verdict", level: "unknown" },
-  starting: { label: "Starting", level: "unknown" },
   healthy: { label: "Healthy", level: "ok" },
+  starting: { label: "Starting", level: "unknown" },
   finished: { label: "Finished", level: "ok" },
 };
 const PARTS = { dataloader: "Loader", compute: "Compute", collective: "Collectives" };

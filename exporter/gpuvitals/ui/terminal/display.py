@@ -1,4 +1,4 @@
-"""Shows the pages: live on a terminal, or once as plain text."""
+"""Shows the screens: live on a terminal, or once as plain text."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from rich.console import Console
 from rich.text import Text
 
 from gpuvitals.http.client import FetchError
-from gpuvitals.ui.terminal import gpus, jobs, pages, plain
+from gpuvitals.ui.formatters import Json
+from gpuvitals.ui.terminal import gpus, jobs, plain, screens
 from gpuvitals.ui.terminal.canvas import Canvas
 from gpuvitals.ui.terminal.keyboard import Keyboard
 from gpuvitals.ui.terminal.source import Latest, Source
-from gpuvitals.ui.terminal.words import Json
 
 _PLAIN_WIDTH = 200
 _IDLE_REDRAW_SECONDS = 1.5  # Just over the poll, which normally causes the redraw.
 
 
-class Screen:
+class Display:
     """What the keys have chosen, and the lines that follow from it."""
 
     def __init__(self, console: Console) -> None:
@@ -34,8 +34,8 @@ class Screen:
         self._job_ids: list[str] = []
 
     def press(self, key: str) -> None:
-        page = max(1, self._console.height - 3)
-        self._scroll += {"up": -1, "down": 1, "page up": -page, "page down": page}.get(key, 0)
+        rows = max(1, self._console.height - 3)
+        self._scroll += {"up": -1, "down": 1, "page up": -rows, "page down": rows}.get(key, 0)
         if key == "d":
             self._showing_details, self._scroll = not self._showing_details, 0
         elif key == "tab" and self._job_ids:
@@ -47,7 +47,7 @@ class Screen:
         canvas, room = Canvas(self._console, width), max(0, height - 2)
         with _expecting_a_snapshot(latest):
             body = self._body(canvas, latest, room)[:room]
-            top = pages.masthead(canvas, latest)
+            top = screens.masthead(canvas, latest)
         if latest.stale:
             body = [Text(line.plain, "dim") for line in body]
         body += [Text()] * (room - len(body))
@@ -63,8 +63,8 @@ class Screen:
         self._job_ids = [job["job_id"] for job in ordered]
         if not self._showing_details:
             job: Json | None = ordered[self._job_position()] if ordered else None
-            return pages.overview(canvas, snapshot, self._trends, job, room)
-        lines = pages.details(canvas, snapshot, self._trends)
+            return screens.overview(canvas, snapshot, self._trends, job, room)
+        lines = screens.details(canvas, snapshot, self._trends)
         self._scroll = max(0, min(self._scroll, len(lines) - room))
         return lines[self._scroll :]
 
@@ -87,30 +87,30 @@ class Screen:
 def watch(source: Source, console: Console) -> None:
     """Until q. The terminal is put back however this ends."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    screen = Screen(console)
+    display = Display(console)
     with Keyboard() as keyboard:
         source.follow(keyboard.wake)
-        while _show_until_leaving(screen, source, console, keyboard) == "suspend":
+        while _show_until_leaving(display, source, console, keyboard) == "suspend":
             keyboard.suspend()
 
 
 def _show_until_leaving(
-    screen: Screen, source: Source, console: Console, keyboard: Keyboard
+    display: Display, source: Source, console: Console, keyboard: Keyboard
 ) -> str:
-    with console.screen() as display:
+    with console.screen() as terminal:
         while True:
-            frame = Text("\n", no_wrap=True, overflow="crop").join(screen.lines(source.latest))
-            display.update(frame)
+            frame = Text("\n", no_wrap=True, overflow="crop").join(display.lines(source.latest))
+            terminal.update(frame)
             for key in keyboard.wait(_IDLE_REDRAW_SECONDS):
                 if key in ("q", "suspend"):
                     return key
-                screen.press(key)
+                display.press(key)
 
 
 def plain_text(latest: Latest) -> str:
     canvas = Canvas(Console(), _PLAIN_WIDTH, plain=True)
     with _expecting_a_snapshot(latest):
-        lines = [*pages.masthead(canvas, latest), *plain.report(canvas, latest.snapshot)]
+        lines = [*screens.masthead(canvas, latest), *plain.report(canvas, latest.snapshot)]
     return "\n".join(line.plain.rstrip() for line in lines)
 
 

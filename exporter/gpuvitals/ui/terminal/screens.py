@@ -1,4 +1,4 @@
-"""The two pages of `top`: an overview that fits the screen, and the details, which scroll."""
+"""The two screens of `top`: an overview that fits the terminal, and the details, which scroll."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from gpuvitals.ui.terminal import gpus, jobs, words
+from gpuvitals.ui import formatters as fmt
+from gpuvitals.ui.formatters import Json
+from gpuvitals.ui.terminal import gpus, jobs
 from gpuvitals.ui.terminal.canvas import Canvas, most_pressing
 from gpuvitals.ui.terminal.source import Latest, has_stalled
-from gpuvitals.ui.terminal.words import Json
 
 _MIN_TABLE = 4  # A heading, two rows and the count of the rest.
 
@@ -32,7 +33,7 @@ def masthead(canvas: Canvas, latest: Latest) -> list[Text]:
         return [left]
     cause = latest.problem or "the exporter has taken no new sample"
     kind = "OLD DATA (simulated)" if snapshot["simulated"] else "OLD DATA"
-    warning = f" {kind}, from {words.age(latest.age)} ago: {cause} "
+    warning = f" {kind}, from {fmt.duration(latest.age)} ago: {cause} "
     return [Text(warning, "bold reverse red")]
 
 
@@ -88,7 +89,7 @@ def details(canvas: Canvas, snapshot: Json, trends: gpus.Trends) -> list[Text]:
     for job in jobs.by_urgency(snapshot["jobs"]):
         verdict = _wrapped(canvas, [jobs.summary(job), *jobs.evidence(job)])
         sections += [[jobs.title(canvas, job), *verdict], jobs.rank_table(canvas, job)]
-        sections.append(jobs.latency_table(canvas, job))
+        sections += [jobs.signal_table(canvas, job), jobs.latency_table(canvas, job)]
     if not snapshot["jobs"]:
         sections.append(no_job(canvas, snapshot))
     return spaced(sections)

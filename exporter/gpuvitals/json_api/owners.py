@@ -1,0 +1,43 @@
+"""Owners, and how well they could be found."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gpuvitals.json_api.records import doc
+from gpuvitals.workloads.model import REMEDIES, UNRESOLVED_KINDS, Ownership
+
+_KINDS = Meta(extra_json_schema={"properties": {k: {"type": "integer"} for k in UNRESOLVED_KINDS}})
+
+
+class OwnerJson(Struct, omit_defaults=True):
+    """Who runs a process or holds a GPU. What is unknown or does not apply is left out."""
+
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    slurm_job_id: str = ""
+    user: str = ""
+    pod_uid: str = ""
+
+
+class SourceJson(Struct):
+    name: Annotated[str, doc("kubelet, job_mapping or processes.")]
+    up: Annotated[bool, doc("Whether it works.")]
+    reason_code: Annotated[str | None, doc("Why it does not, as in the metrics.")]
+    reason: Annotated[str | None, doc("The same as a sentence, with the remedy.")]
+
+
+class AttributionJson(Struct):
+    sources: Annotated[list[SourceJson], doc("Where owners are read from on this machine.")]
+    unresolved: Annotated[
+        dict[str, int], doc("How many allocations and processes lack an owner, by kind."), _KINDS
+    ]
+
+
+def attribution_record(ownership: Ownership) -> AttributionJson:
+    sources = [
+        SourceJson(name, state.up, state.reason or None, REMEDIES.get(state.reason))
+        for name, state in ownership.sources.items()
+    ]
+    return AttributionJson(sources, dict(ownership.unresolved))

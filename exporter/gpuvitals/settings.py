@@ -25,9 +25,9 @@ class Settings:
     recent_window: float = 60.0
     gpm: bool = True
     cuda_memory: str = "auto"
-    embedded: bool = False  # Inside `run`, where no CUDA context is ever opened.
+    embedded: bool = False  # It is true inside `run`, where no CUDA context is ever opened.
     pause_file: str | None = None
-    # Only the collectors that a flag names; the others follow their own default.
+    # This holds only the collectors that a flag names; the others follow their own default.
     collectors: Mapping[str, bool] = field(default_factory=dict)
 
     procfs: str = "/proc"

@@ -29,6 +29,8 @@ HABITS = {
     "semicolons": re.sub(r"(?m)^(.+?), (\w+), ", r"\1;\2;", SAMPLE).encode(),
     "tabs": re.sub(r"(?m)^(.+?), (\w+), ", r"\1\t\2\t", SAMPLE).encode(),
     "empty columns": SAMPLE.replace("\n", ",,\n").encode(),
+    "mixed delimiters": SAMPLE.replace(", gauge,", ";gauge|").encode(),
+    "unclosed quote": SAMPLE.replace("Replays", '"Replays').encode(),
     "heading row": SAMPLE.removeprefix("# ").encode(),
     "help on two lines": SAMPLE.replace(
         "Decoder load, in percent.", '"Decoder load,\nin percent."'

@@ -104,16 +104,25 @@ def test_a_name_lookup_that_hangs_meets_the_deadline(monkeypatch):
         endless(b"HTTP/1.1 200 OK\r\n", b"a: b\r\n" * 100),
         [b"SSH-2.0-\x1b[31m\r\n\r\n"],
         [b"HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\n{}"],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 99999999999999999999\r\n\r\n{}"],
+        [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nffffffffffffffffff\r\n{}"],
+        [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n-5\r\n{}"],
         [OK + b"<html>"],
         [OK + b"[NaN]"],
         [OK + b"[1e999]"],
         [OK + b"[" * 40_000],
     ],
 )
-def test_an_endless_or_malformed_answer_is_garbage(serve, chunks):
+def test_an_endless_or_malformed_answer_is_invalid(serve, chunks):
     address = serve(chunks).address
     error = failure(Client().get, address, "/", given_by_user=True, max_bytes=50_000, timeout=60)
     assert error.kind == "garbage"
+
+
+def test_headers_that_trickle_meet_the_total_deadline(serve):
+    server = serve(endless(b"HTTP/1.1 200 OK\r\na: ", b"b", pause=0.02))
+    error = failure(Client().get, server.address, "/", given_by_user=True, timeout=0.2)
+    assert error.kind == "timeout"
 
 
 def test_a_closed_port_is_told_apart():

@@ -46,6 +46,22 @@ def answer(client):
         return reply.read()
 
 
+def test_a_crowded_server_keeps_a_scrapers_connection_but_not_another_exporters(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CONNECTIONS_TO_KEEP_PEERS", 1)
+
+    async def scenario(stack):
+        kept = []
+        async with serving() as ((address,), _):
+            for agent in (b"gpuvitals", b"gpuvitals", b"Prometheus/3"):
+                client = stack.enter_context(socket.create_connection(address, 10))
+                client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\nUser-Agent: %s\r\n\r\n" % agent)
+                kept.append(b"Connection: close" not in await asyncio.to_thread(client.recv, 4096))
+        return kept
+
+    with ExitStack() as stack:
+        assert asyncio.run(scenario(stack)) == [True, False, True]
+
+
 def test_at_the_limit_a_scrape_on_each_of_two_addresses_is_answered(monkeypatch):
     monkeypatch.setattr(limits, "MAX_CONNECTIONS", 2)
 

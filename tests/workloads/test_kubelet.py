@@ -144,7 +144,7 @@ def test_a_kubelet_that_starts_late_or_restarts_is_found(attributor):
 
 
 def test_a_silent_kubelet_does_not_hold_up_the_sample(kubelet, attributor, monkeypatch):
-    monkeypatch.setattr(background, "_FIRST_POLL_PATIENCE", 0)
+    monkeypatch.setattr(background, "_FIRST_POLL_TIMEOUT", 0)
     kubelet.answer(delay=60)
     ownership = attributor(pod_resources=kubelet.socket).attribute(GPUS)
     assert ownership.sources["kubelet"].reason == "pending"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuvitals.cli import values
 from gpuvitals.util.addresses import parse_address
+from gpuvitals.util.booleans import parse_boolean
 from gpuvitals.util.errors import UsageError
 
 if TYPE_CHECKING:  # `run` starts its command before it needs dataclasses, which are slow to load.
@@ -18,7 +19,7 @@ class Flag(NamedTuple):
     field: str
     parse: Callable[[str], object]
     value: str  # What --help calls the value. Empty for a switch, which also has a --no- form.
-    default: str  # For --help. The default itself is in `Settings`.
+    default: str  # This is only the text of --help. The default itself is in `Settings`.
     help: str
     repeatable: bool = False  # Commas separate values too.
 
@@ -33,7 +34,7 @@ FLAGS = (
          "Where to listen. `:9477` is every interface.", repeatable=True),
     Flag("web.advertise-address", "advertise_address", parse_address, "ADDRESS", "derived",
          "Where other nodes reach this exporter."),
-    Flag("web.enable-sd", "enable_sd", values.truth, "", "off",
+    Flag("web.enable-sd", "enable_sd", parse_boolean, "", "off",
          "Serve /sd, which lets jobs name scrape targets."),
     Flag("web.allow-origin", "allowed_origins", values.origin, "ORIGIN", "none",
          "Another web origin whose pages may open the WebSocket.", repeatable=True),
@@ -53,7 +54,7 @@ FLAGS = (
          "The sliding window of the quantiles."),
     Flag("cuda.memory", "cuda_memory", values.one_of("auto", "hold", "off"), "auto|hold|off",
          "auto", "When to read CUDA's free bytes, which needs a context on the GPU."),
-    Flag("gpm.activity", "gpm", values.truth, "", "on",
+    Flag("gpm.activity", "gpm", parse_boolean, "", "on",
          "Read SM, tensor, DRAM and link activity, on Hopper and later."),
     Flag("pause-file", "pause_file", values.path, "FILE", "none",
          "While this file exists, every driver handle is released."),
@@ -94,7 +95,7 @@ def collector_flags() -> Iterator[Flag]:
     for name, collector in collector_classes().items():
         default = "on" if collector.on_by_default(Settings()) else "off"
         summary = " ".join((collector.__doc__ or "").split("\n\n")[0].split())
-        yield Flag(f"collector.{name}", "collectors", values.truth, "", default, summary)
+        yield Flag(f"collector.{name}", "collectors", parse_boolean, "", default, summary)
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Collection[str] | None = None) -> None:

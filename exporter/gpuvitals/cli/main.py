@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As in `gpuvitals snapshot | head`.
+    except BrokenPipeError:  # The reader has left, as in `gpuvitals snapshot | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 
@@ -82,10 +82,6 @@ def _dispatch(words: list[str]) -> int:
     command, rest = ("serve", words) if first.startswith("-") else (first, words[1:])
     if command not in COMMANDS:
         raise UsageError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
-    if command in ("serve", "demo"):
-        from gpuvitals.deferred import defer_prometheus_client
-
-        defer_prometheus_client()
     args = parser_for(command).parse_args(rest)
     return int(args.run_command(args))
 

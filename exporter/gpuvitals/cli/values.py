@@ -5,15 +5,6 @@ from collections.abc import Callable
 
 from gpuvitals.util.durations import parse_duration
 
-_TRUTHS = {"true": True, "1": True, "yes": True, "on": True}
-_TRUTHS |= {"false": False, "0": False, "no": False, "off": False}
-
-
-def truth(text: str) -> bool:
-    if text.lower() not in _TRUTHS:
-        raise ValueError(f"{text!r} is neither true nor false")
-    return _TRUTHS[text.lower()]
-
 
 def duration(shortest: str, longest: str) -> Callable[[str], float]:
     def parse(text: str) -> float:

@@ -6,19 +6,21 @@ from the environment, so a request goes to the address that was checked and nowh
 
 from __future__ import annotations
 
-import asyncio
+import concurrent.futures
+import contextlib
 import ipaddress
-import json
 import logging
-import math
 import os
 import ssl
-from collections.abc import Awaitable, Iterable
+import time
+from collections.abc import Callable, Iterable
+from http.client import HTTPException
 from typing import TYPE_CHECKING, Any, Literal
 
-import h11
+import msgspec
 
-from gpuvitals.http.endpoints import Endpoint, IPAddress, peer_objection, resolve
+from gpuvitals.http.connections import POOL, Get, Route, TooLargeError
+from gpuvitals.http.endpoints import Endpoint, IPAddress, look_up, peer_objection
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 5.0
 DEFAULT_MAX_BYTES = 16 * 1024 * 1024
+_HEADERS = {"User-Agent": "gpuvitals", "Accept": "application/json"}
 
 Failure = Literal["forbidden", "refused", "unreachable", "timeout", "tls", "status", "garbage"]
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -35,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class FetchError(Exception):
-    """No usable answer. The message is one printable line; `kind` suits a metric label."""
+    """A request failed. The message is one printable line, and `kind` suits a metric label."""
 
     def __init__(self, kind: Failure, message: str, status: int | None = None) -> None:
         super().__init__(printable(message, 500))
@@ -58,7 +61,7 @@ class Client:
 
     @property
     def scheme(self) -> str:
-        """Of an address given without one: https when the settings file has a tls_config."""
+        """The default scheme, which is https when the settings file has a tls_config."""
         return "https" if self._config and self._config.uses_tls else "http"
 
     def endpoint(self, url: str) -> Endpoint:
@@ -78,13 +81,7 @@ class Client:
         max_bytes: int = DEFAULT_MAX_BYTES,
     ) -> Any:
         """Blocks for the JSON at `url` + `path`. Credentials go only to a URL the user gave."""
-        endpoint = self.endpoint(url)
-
-        async def fetch() -> Any:
-            routes = [(address, given_by_user) for address in await resolve(endpoint.host)]
-            return await self._fetch(endpoint, routes, path, max_bytes)
-
-        return asyncio.run(_bounded(fetch(), endpoint, timeout))
+        return self._fetch(self.endpoint(url), path, lambda _: given_by_user, timeout, max_bytes)
 
     def get_from_peer(
         self,
@@ -103,49 +100,65 @@ class Client:
         except ValueError as problem:
             raise FetchError("forbidden", f"a peer's address is not usable: {problem}") from None
 
-        async def fetch() -> Any:
-            addresses = await resolve(endpoint.host)
-            for ip in addresses:
-                if objection := peer_objection(ip, allow_loopback):
-                    raise FetchError("forbidden", f"{endpoint.authority} is {objection}")
-            routes = [(ip, any(ip in net for net in self._peers_allow)) for ip in addresses]
-            return await self._fetch(endpoint, routes, path, max_bytes)
+        def vet(ip: IPAddress) -> bool:
+            if objection := peer_objection(ip, allow_loopback):
+                raise FetchError("forbidden", f"{endpoint.authority} is {objection}")
+            return any(ip in network for network in self._peers_allow)
 
-        return asyncio.run(_bounded(fetch(), endpoint, timeout))
+        return self._fetch(endpoint, path, vet, timeout, max_bytes)
 
-    async def _fetch(
-        self, endpoint: Endpoint, routes: list[tuple[IPAddress, bool]], path: str, max_bytes: int
+    def _fetch(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        vet: Callable[[IPAddress], bool],
+        timeout: float,
+        max_bytes: int,
     ) -> Any:
-        """Asks the first address that accepts. Each comes with whether it may get credentials."""
+        """`vet` tells whether an address may get credentials, and raises if it may get nothing."""
+        headers = {"Host": endpoint.authority, **_HEADERS}
+        request = Get(endpoint.prefix + path, headers, time.monotonic() + timeout, max_bytes)
         self._reload()
-        failure = OSError("the name has no address")
-        for address, trusted in routes:
-            try:
-                reader, writer = await self._connect(endpoint, address, trusted)
-            except OSError as error:
-                failure = error
-                continue
-            authorization = self._config.authorization if self._config and trusted else ""
-            try:
-                status, body = await _exchange(
-                    reader, writer, _request(endpoint, path, authorization), max_bytes
-                )
-            finally:
-                writer.transport.abort()
+        try:
+            trust = {ip: vet(ip) for ip in look_up(endpoint.host).result(timeout)}
+            status, body, trusted = self._ask_first(endpoint, trust, request)
             if status != 200:
                 raise self._status_error(endpoint, status, trusted)
-            return _decode(body)
-        raise failure
+            return msgspec.json.decode(body)
+        except (TimeoutError, concurrent.futures.TimeoutError):
+            raise FetchError("timeout", f"{endpoint} did not answer within {timeout:g} s") from None
+        except OSError as error:
+            raise _connection_error(endpoint, error) from None
+        except TooLargeError:
+            flaw = f"is larger than {max_bytes} bytes"
+        except HTTPException:
+            flaw = "is not HTTP or was cut short"
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            flaw = "is not JSON"
+        raise FetchError("garbage", f"the answer of {endpoint} {flaw}")
 
-    async def _connect(
-        self, endpoint: Endpoint, address: IPAddress, trusted: bool
-    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if endpoint.scheme == "http":
-            return await asyncio.open_connection(str(address), endpoint.port)
-        name = (self._config and self._config.server_name) or endpoint.host
-        return await asyncio.open_connection(
-            str(address), endpoint.port, ssl=self._tls_context(trusted), server_hostname=name
-        )
+    def _ask_first(
+        self, endpoint: Endpoint, trust: dict[IPAddress, bool], request: Get
+    ) -> tuple[int, bytes, bool]:
+        """Asks the first address that accepts. Returns the status, the body and its trust."""
+        failure = OSError("the name has no address")
+        config = self._config
+        for ip, trusted in trust.items():
+            context = self._tls_context(trusted) if endpoint.scheme == "https" else None
+            name = (config and config.server_name) or endpoint.host
+            route, get = Route(str(ip), endpoint.port, context, name), request
+            if trusted and config and config.authorization:
+                get = get._replace(headers=get.headers | {"Authorization": config.authorization})
+            if kept := POOL.take(route):
+                with contextlib.suppress(OSError):  # It was stale, so a new one gets one try.
+                    return *get.send(route, kept), trusted
+            try:
+                connection = route.connect(request.deadline)
+            except OSError as error:
+                failure = error
+            else:
+                return *get.send(route, connection), trusted
+        raise failure
 
     def _tls_context(self, trusted: bool) -> ssl.SSLContext:
         if config := self._config:
@@ -186,81 +199,21 @@ class Client:
 
 
 def _load_config(path: str | os.PathLike[str]) -> ClientConfig:
-    from gpuvitals.http.client_config import load_client_config  # Imports yaml, which few need.
+    from gpuvitals.http.client_config import load_client_config  # It imports yaml.
 
     return load_client_config(path)
 
 
-async def _bounded(fetch: Awaitable[Any], endpoint: Endpoint, timeout: float) -> Any:
-    try:
-        return await asyncio.wait_for(fetch, timeout)
-    except (asyncio.TimeoutError, TimeoutError):
-        raise FetchError("timeout", f"{endpoint} did not answer within {timeout:g} s") from None
-    except ssl.SSLCertVerificationError as error:
+def _connection_error(endpoint: Endpoint, error: OSError) -> FetchError:
+    if isinstance(error, ssl.SSLCertVerificationError):
         problem = f"the certificate of {endpoint} is not trusted ({error.verify_message})"
-        raise FetchError("tls", f"{problem}: see tls_config in --client.config.file") from None
-    except ssl.SSLError as error:
-        reason = (error.reason or "no reason given").lower().replace("_", " ")
-        raise FetchError("tls", f"TLS with {endpoint} failed: {reason}") from None
-    except ConnectionRefusedError:
-        raise FetchError("refused", f"nothing listens at {endpoint}") from None
-    except (ConnectionResetError, BrokenPipeError):
+        return FetchError("tls", f"{problem}: see tls_config in --client.config.file")
+    if isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError):
         hint = "it may want https://" if endpoint.scheme == "http" else "check the certificates"
-        raise FetchError("unreachable", f"{endpoint} hung up without an answer: {hint}") from None
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else str(error)
-        raise FetchError("unreachable", f"{endpoint} cannot be reached: {reason}") from None
-    except (h11.ProtocolError, ValueError) as error:
-        flaw = "is not HTTP or was cut short" if isinstance(error, h11.ProtocolError) else error
-        raise FetchError("garbage", f"the answer of {endpoint} {flaw}") from None
-
-
-def _request(endpoint: Endpoint, path: str, authorization: str) -> h11.Request:
-    headers = [
-        ("Host", endpoint.authority),
-        ("User-Agent", "gpuvitals"),
-        ("Accept", "application/json"),
-        ("Connection", "close"),
-    ]
-    if authorization:
-        headers.append(("Authorization", authorization))
-    return h11.Request(method="GET", target=endpoint.prefix + path, headers=headers)
-
-
-async def _exchange(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, request: h11.Request, limit: int
-) -> tuple[int, bytearray]:
-    connection = h11.Connection(h11.CLIENT, max_incomplete_event_size=16 * 1024)
-    writer.write(connection.send(request) + connection.send(h11.EndOfMessage()))
-    body, received = bytearray(), 0
-    while True:
-        event = connection.next_event()
-        if event is h11.NEED_DATA:
-            data = await reader.read(16 * 1024)
-            if not data and not received:
-                raise ConnectionResetError
-            # Counted on the wire, so that endless headers or chunk framing meet the limit too.
-            received += len(data)
-            if received > limit:
-                raise ValueError(f"is larger than {limit} bytes")
-            connection.receive_data(data)
-            await asyncio.sleep(0)  # Buffered reads do not yield, and the deadline needs a turn.
-        elif isinstance(event, h11.Response) and event.status_code != 200:
-            return event.status_code, body
-        elif isinstance(event, h11.Data):
-            body += event.data
-        elif isinstance(event, h11.EndOfMessage):
-            return 200, body
-
-
-def _decode(body: bytearray) -> Any:
-    try:
-        return json.loads(body, parse_constant=_finite, parse_float=_finite)
-    except (ValueError, RecursionError):
-        raise ValueError("is not JSON") from None
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number
+        return FetchError("unreachable", f"{endpoint} hung up without an answer: {hint}")
+    if isinstance(error, ssl.SSLError):
+        reason = (error.reason or "no reason given").lower().replace("_", " ")
+        return FetchError("tls", f"TLS with {endpoint} failed: {reason}")
+    if isinstance(error, ConnectionRefusedError):
+        return FetchError("refused", f"nothing listens at {endpoint}")
+    return FetchError("unreachable", f"{endpoint} cannot be reached: {error.strerror or error}")

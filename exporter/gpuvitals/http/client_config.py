@@ -58,7 +58,7 @@ def load_client_config(path: str | os.PathLike[str]) -> ClientConfig:
 
 
 def _contexts(section: Setting) -> tuple[ssl.SSLContext, ssl.SSLContext]:
-    """Without and with the client certificate, which is a credential like any other."""
+    """Returns a context without the client certificate, which is a credential, and one with it."""
     anonymous, identified = _verifying_context(section), _verifying_context(section)
     return anonymous, identified if tls.load_identity(identified, section) else anonymous
 

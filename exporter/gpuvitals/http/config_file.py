@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import difflib
+import json
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from gpuvitals.util.booleans import parse_boolean
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
 
 MAX_CONFIG_BYTES = 256 * 1024
 MAX_REFERENCED_BYTES = 4 * 1024 * 1024
-MAX_DEPTH = 6
-MAX_VALUES = 5000
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Setting:
         return self.value or {}
 
     def only(self, known: Collection[str]) -> Setting:
-        """Itself, once no entry has a name outside `known`."""
+        """Returns the setting, after checking that each entry's name is `known`."""
         for key, entry in self.entries().items():
             if key not in known:
                 close = difflib.get_close_matches(key.lower(), known, n=1)
@@ -75,11 +75,10 @@ class Setting:
         return text
 
     def flag(self, default: bool = False) -> bool:
-        if not self.text():
-            return default
-        if self.text().lower() not in _BOOLEANS:
-            raise self.error(f"must be true or false, not {self.text()[:60]!r}")
-        return _BOOLEANS[self.text().lower()]
+        try:
+            return parse_boolean(self.text()) if self.text() else default
+        except ValueError:
+            raise self.error(f"must be true or false, not {self.text()[:60]!r}") from None
 
     def path(self) -> Path:
         """As in Prometheus, a relative path starts at the folder of the settings file."""
@@ -113,14 +112,21 @@ def read_settings(path: str | os.PathLike[str]) -> Setting:
     except ValueError as problem:
         raise UsageError(printable(f"{file} {problem}")) from None
     try:
-        return _TreeBuilder(file, yaml.parse(text, Loader=yaml.BaseLoader)).document()
+        documents = [_setting(file, "", node, node) for node in yaml.compose_all(text, _Loader)]
+    except RecursionError:
+        raise UsageError(printable(f"{file} is nested too deeply")) from None
     except yaml.MarkedYAMLError as error:
-        # Not str(error): that quotes the line, which may hold a password.
+        # str(error) would quote the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " (it holds a no-break space)" if "\N{NO-BREAK SPACE}" in text else ""
         raise Setting(file, "", line, None).error(f"is not YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise UsageError(printable(f"{file} holds a character that YAML forbids")) from None
+    empty = Setting(file, "", 1, None)
+    root, *others = [each for each in documents if each] or documents[-1:] or [empty]
+    if others:
+        raise others[0].error("holds a second YAML document")
+    return root
 
 
 def fingerprint(paths: Collection[Path]) -> tuple[object, ...]:
@@ -148,7 +154,8 @@ def _read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise ValueError(f"is larger than {limit // 1024} KiB")
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        # Windows tools save passwords and certificates with a byte-order mark, or as UTF-16.
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise ValueError("is not UTF-8 text") from None
 
@@ -157,55 +164,31 @@ def _join(parent: str, key: str) -> str:
     return f"{parent}.{key[:60]}" if parent else key[:60]
 
 
-class _TreeBuilder:
-    """Builds from parser events, as yaml.load lets a repeated key win and has no depth limit."""
-
-    def __init__(self, file: Path, events: Iterator[yaml.Event]) -> None:
-        self._file = file
-        self._events = events
-        self._values = 0
-
-    def document(self) -> Setting:
-        root = Setting(self._file, "", 1, None)
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                document = self._value(event, "", _line(event), depth=0)
-                if root and document:
-                    raise document.error("holds a second YAML document")
-                root = root or document
-        return root
-
-    def _value(self, event: yaml.Event, name: str, line: int, depth: int) -> Setting:
-        here = Setting(self._file, name, line, None)
-        self._values += 1
-        if depth > MAX_DEPTH or self._values > MAX_VALUES:
-            raise here.error("is nested too deeply or holds too many values")
-        if isinstance(event, yaml.ScalarEvent):
-            is_null = not event.style and event.value in _NULLS
-            return Setting(self._file, name, line, None if is_null else event.value)
-        if isinstance(event, yaml.SequenceStartEvent):
-            items = [self._value(item, name, _line(item), depth + 1) for item in self._children()]
-            return Setting(self._file, name, line, items)
-        if isinstance(event, yaml.MappingStartEvent):
-            return Setting(self._file, name, line, self._entries(here, depth))
-        raise here.error("is a YAML alias: write the value out, or quote it")
-
-    def _entries(self, parent: Setting, depth: int) -> dict[str, Setting]:
-        entries: dict[str, Setting] = {}
-        for key in self._children():
-            if not isinstance(key, yaml.ScalarEvent):
-                raise parent.error("has a name that is not plain text")
-            name = _join(parent.name, key.value)
-            entry = self._value(next(self._events), name, _line(key), depth + 1)
-            if key.value in entries:
-                raise entry.error(f"is already set on line {entries[key.value].line}")
-            entries[key.value] = entry
-        return entries
-
-    def _children(self) -> Iterator[yaml.Event]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
+class _Loader(yaml.BaseLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Refuses aliases, with which a small file can expand without end."""
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
+            problem = "an alias is not allowed, so write the value out or quote it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        event.anchor = None  # Nothing can refer to an anchor, so a repeated one does no harm.
+        return super().compose_node(parent, index)
 
 
-def _line(event: yaml.Event) -> int:
-    return event.start_mark.line + 1 if event.start_mark else 1
+def _setting(file: Path, name: str, start: yaml.Node, node: yaml.Node) -> Setting:
+    """Works from nodes, because yaml.load drops line numbers and lets a repeated key win."""
+    line = start.start_mark.line + 1
+    if isinstance(node, yaml.ScalarNode):
+        is_null = not node.style and node.value in _NULLS
+        return Setting(file, name, line, None if is_null else node.value)
+    if isinstance(node, yaml.SequenceNode):
+        return Setting(file, name, line, [_setting(file, name, item, item) for item in node.value])
+    entries: dict[str, Setting] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise Setting(file, name, line, None).error("has a name that is not plain text")
+        entry = _setting(file, _join(name, key.value), key, value)
+        if key.value in entries:
+            raise entry.error(f"is already set on line {entries[key.value].line}")
+        entries[key.value] = entry
+    return Setting(file, name, line, entries)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import ipaddress
 import re
 import socket
 import threading
+from concurrent.futures import Future
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
@@ -34,7 +34,7 @@ class Endpoint:
 
     @classmethod
     def parse(cls, url: str, default_scheme: str = "http") -> Endpoint:
-        """From a URL or a `host:port`. A ValueError says what is wrong."""
+        """Parses a URL or a `host:port`. A ValueError says what is wrong."""
         if len(url) > 2048 or not url.isprintable() or " " in url:
             raise ValueError("it is too long or holds a space or a control character")
         parts = urlsplit(url if "://" in url else f"{default_scheme}://{url}")
@@ -80,18 +80,23 @@ def peer_objection(address: IPAddress, allow_loopback: bool) -> str | None:
 
 
 async def resolve(host: str) -> list[IPAddress]:
-    if (address := _literal(host)) is not None:
-        return [address]
-    if not _lookup_slots.acquire(blocking=False):
-        raise OSError("too many name lookups are waiting")
-    answer: concurrent.futures.Future[list[IPAddress]] = concurrent.futures.Future()
+    return await asyncio.wrap_future(look_up(host))
+
+
+def look_up(host: str) -> Future[list[IPAddress]]:
+    """A lookup cannot be cancelled, so it runs on a daemon thread that the caller may abandon."""
+    answer: Future[list[IPAddress]] = Future()
     answer.set_running_or_notify_cancel()
-    # Not the loop's executor: closing a loop waits for that, and a lookup cannot be cancelled.
-    threading.Thread(target=_look_up, args=(host, answer), name="lookup", daemon=True).start()
-    return await asyncio.wrap_future(answer)
+    if (address := _literal(host)) is not None:
+        answer.set_result([address])
+    elif _lookup_slots.acquire(blocking=False):
+        threading.Thread(target=_look_up, args=(host, answer), name="lookup", daemon=True).start()
+    else:
+        raise OSError("too many name lookups are waiting")
+    return answer
 
 
-def _look_up(host: str, answer: concurrent.futures.Future[list[IPAddress]]) -> None:
+def _look_up(host: str, answer: Future[list[IPAddress]]) -> None:
     try:
         records = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
         found = dict.fromkeys(_literal(str(record[4][0])) for record in records)

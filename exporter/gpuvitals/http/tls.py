@@ -27,23 +27,21 @@ def limit_versions(context: ssl.SSLContext, section: Setting) -> None:
 
 
 def load_authorities(context: ssl.SSLContext, section: Setting, key: str) -> bool:
-    """Trusts the CAs given as `key` or `key_file`. False when neither is set."""
-    pem = section.inline_or_file(key)
-    if not pem:
+    """Trusts the CAs given as `key` or `key_file`. Returns False if neither is set."""
+    if not (setting := section[key] or section[f"{key}_file"]):
         return False
     try:
-        # Bundles carry comments with accented names, and cadata takes only ASCII.
-        context.load_verify_locations(cadata=pem.encode("ascii", "ignore").decode())
+        context.load_verify_locations(cadata=_pem(section, key))
     except (ssl.SSLError, ValueError):
-        raise (section[key] or section[f"{key}_file"]).error("holds no PEM certificate") from None
+        raise setting.error("holds no PEM certificate") from None
     return True
 
 
 def load_identity(context: ssl.SSLContext, section: Setting) -> bool:
-    """Presents the section's certificate and key. False when neither is set."""
-    certificate, key = section.inline_or_file("cert"), section.inline_or_file("key")
-    if not certificate and not key:
+    """Presents the section's certificate and key. Returns False if neither is set."""
+    if not any(section[name] for name in ("cert", "cert_file", "key", "key_file")):
         return False
+    certificate, key = _pem(section, "cert"), _pem(section, "key")
     if not certificate or not key:
         raise section.error("needs both cert_file and key_file")
 
@@ -52,13 +50,18 @@ def load_identity(context: ssl.SSLContext, section: Setting) -> bool:
 
     # The ssl module loads keys only from paths. This one never reaches a disk.
     with open(memfd_create("identity"), "wb") as file:
-        file.write(f"{certificate}\n{key}\n".encode("ascii", "ignore"))
+        file.write(f"{certificate}\n{key}\n".encode())
         file.flush()
         try:
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=refuse_passphrase)
         except ssl.SSLError as error:
             raise section.error(_identity_problem(error)) from None
     return True
+
+
+def _pem(section: Setting, key: str) -> str:
+    """The ssl module takes only ASCII, but bundles hold accented comments and byte-order marks."""
+    return section.inline_or_file(key).encode("ascii", "ignore").decode()
 
 
 def _identity_problem(error: ssl.SSLError) -> str:

@@ -23,11 +23,11 @@ _FROM_THE_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPPING
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _SI_KERNEL = 0x80
-_BROADCAST_TAKES = 0.05  # Slurm and systemd signal a cgroup's processes one after another.
+_BROADCAST_SECONDS = 0.05  # Slurm and systemd signal a cgroup's processes one after another.
 
 
 class Command:
-    """Raises OSError if it cannot be started. Make it before any thread: they inherit its mask."""
+    """Starts the command, or raises OSError. Threads inherit its signal mask, so make it first."""
 
     def __init__(self, words: Sequence[str], environ: Mapping[str, str]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status is lost.
@@ -37,9 +37,9 @@ class Command:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            # A script with no #! line, which a shell would run.
+            # It is a script with no #! line, which a shell would run.
             self.pid = self._spawn(["/bin/sh", "-c", 'exec "$0" "$@"', *words], environ)
-        self._witness = _Witness()
+        self._broadcasts = _BroadcastDetector()
         self.was_told_to_end = False
 
     def wait(self) -> int:
@@ -55,11 +55,11 @@ class Command:
                 stop_signal = number
             elif number == signal.SIGCONT:
                 stop_signal = None
-            # Unasked, we do not follow: whoever stopped the command alone would not resume us.
+            # We stop only if signalled too: whoever stopped the command alone won't resume us.
             if stop_signal and self._is_stopped() and signal.SIGCONT not in signal.sigpending():
                 self._stop_too(stop_signal)
                 stop_signal = None
-        self._witness.close()
+        self._broadcasts.close()
         return status
 
     def _forward(self, received: signal.struct_siginfo) -> None:
@@ -102,7 +102,7 @@ class Command:
 
     def _reached_it_too(self, received: signal.struct_siginfo) -> bool:
         typed = received.si_code == _SI_KERNEL and received.si_signo in _FROM_THE_TERMINAL
-        is_broadcast = self._witness.got(received.si_signo) or typed
+        is_broadcast = self._broadcasts.got(received.si_signo) or typed
         return is_broadcast and os.getpgid(self.pid) == os.getpgrp()
 
 
@@ -119,20 +119,20 @@ def _opposites(number: int) -> set[signal.Signals]:
     return {signal.SIGCONT} if number in _STOPPING else set()
 
 
-class _Witness:
+class _BroadcastDetector:
     """An idle `cat` beside the command. Nobody signals it unless they signal everyone.
 
     It inherits our blocked signals, so those that reach it stay pending, where /proc shows them.
     """
 
     def __init__(self) -> None:
-        self._input, self._lifeline = os.pipe()
+        self._input, self._input_writer = os.pipe()
         self._unclaimed: set[int] = set()
         self._pid = self._spawn()
 
     def got(self, number: int) -> bool:
         self._unclaimed -= _opposites(number)
-        deadline = time.monotonic() + _BROADCAST_TAKES
+        deadline = time.monotonic() + _BROADCAST_SECONDS
         while self._pid is not None:
             if _pending(self._pid):  # Only a new process can have the same signal pending anew.
                 used, self._pid = self._pid, self._spawn()
@@ -150,7 +150,7 @@ class _Witness:
         if self._pid is not None:
             _end(self._pid)
         os.close(self._input)
-        os.close(self._lifeline)
+        os.close(self._input_writer)
 
     def _spawn(self) -> int | None:
         files = [(os.POSIX_SPAWN_DUP2, self._input, fd) for fd in (0, 1, 2)]

@@ -21,8 +21,8 @@ from gpuvitals.util.addresses import Address
 POLL_EVERY = 0.5
 # A standalone exporter that is being restarted must find its port still free.
 LEAVE_FREE_FOR = 15.0
-_LONGEST_PAUSE = 60.0
-_STOP_WITHIN = 3.0
+_MAX_BACKOFF = 60.0
+_STOP_TIMEOUT = 3.0
 _USAGE_ERROR = 2
 # `-m` would put the job's working directory on the exporter's import path.
 _CHILD = (
@@ -34,7 +34,7 @@ _CHILD = (
 class EmbeddedExporter:
     """Serves from a child process, whenever nothing else does.
 
-    The runs on a node take turns by an abstract socket, which the kernel frees with its holder
+    The runs on a node share a lock, an abstract socket, which the kernel frees with its holder
     and which, like the port, belongs to the network namespace.
     """
 
@@ -57,30 +57,30 @@ class EmbeddedExporter:
         if self._child is not None and self.is_serving:
             self._child.terminate()
             try:
-                self._child.wait(_STOP_WITHIN)
+                self._child.wait(_STOP_TIMEOUT)
             except subprocess.TimeoutExpired:
                 with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                     os.killpg(self._child.pid, signal.SIGKILL)
-                    self._child.wait(_STOP_WITHIN)
+                    self._child.wait(_STOP_TIMEOUT)
 
     def _supervise(self) -> None:
         try:
-            with socket.socket(socket.AF_UNIX) as turn:
-                pause = POLL_EVERY
-                while self._wait_for(turn) and self._wait_for_the_port():
+            with socket.socket(socket.AF_UNIX) as lock:
+                backoff = POLL_EVERY
+                while self._acquire(lock) and self._wait_for_the_port():
                     began = time.monotonic()
-                    if self._serve(turn) == _USAGE_ERROR and _is_free(self._address):
+                    if self._serve(lock) == _USAGE_ERROR and _is_free(self._address):
                         return  # It has said why, and would only say so again.
-                    ran_well = time.monotonic() - began > _LONGEST_PAUSE
-                    pause = POLL_EVERY if ran_well else min(2 * pause, _LONGEST_PAUSE)
-                    self._stopping.wait(pause)
+                    ran_well = time.monotonic() - began > _MAX_BACKOFF
+                    backoff = POLL_EVERY if ran_well else min(2 * backoff, _MAX_BACKOFF)
+                    self._stopping.wait(backoff)
         except OSError as error:
             self._warn(f"cannot serve on {self._address}: {error.strerror}")
 
-    def _wait_for(self, turn: socket.socket) -> bool:
-        while self._address.port and not turn.getsockname():
+    def _acquire(self, lock: socket.socket) -> bool:
+        while self._address.port and not lock.getsockname():
             try:
-                turn.bind(f"\0gpuvitals-run-{self._address}"[:100])
+                lock.bind(f"\0gpuvitals-run-{self._address}"[:100])
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     break  # A sandbox forbids it, and the port alone decides.
@@ -89,10 +89,10 @@ class EmbeddedExporter:
         return True
 
     def _wait_for_the_port(self) -> bool:
-        free_from, is_a_stranger = 0.0, None
+        free_from, is_foreign = 0.0, None
         while not self._stopping.is_set():
             if not _is_free(self._address):
-                if is_a_stranger is None and (is_a_stranger := _is_a_stranger(self._address)):
+                if is_foreign is None and (is_foreign := _is_other_program(self._address)):
                     self._warn(
                         f"{self._address} is taken by another program, so no metrics are served;"
                         " choose another --web.listen-address"
@@ -103,11 +103,11 @@ class EmbeddedExporter:
             self._stopping.wait(POLL_EVERY)
         return False
 
-    def _serve(self, turn: socket.socket) -> int | None:
+    def _serve(self, lock: socket.socket) -> int | None:
         with self._starting:
             if self._stopping.is_set():
                 return None
-            # Its input is its lifeline: it ends when we do, however that happens.
+            # The child ends when its input closes, so it cannot outlive us.
             child = self._child = subprocess.Popen(
                 [sys.executable, "-c", _CHILD, *filter(os.path.isabs, sys.path)],
                 stdin=subprocess.PIPE,
@@ -115,7 +115,7 @@ class EmbeddedExporter:
                 stderr=2,  # Naming it also passes on the /dev/null that fills a closed one.
                 bufsize=0,
                 env={**os.environ, "GPUVITALS_DISABLE": "1"},
-                pass_fds=[turn.fileno()],
+                pass_fds=[lock.fileno()],
                 start_new_session=True,  # Ctrl-C and Ctrl-Z are for the command.
             )
         assert child.stdin is not None
@@ -141,14 +141,14 @@ def _is_free(address: Address) -> bool:
     return True
 
 
-def _is_a_stranger(address: Address) -> bool | None:
+def _is_other_program(address: Address) -> bool | None:
     """Whether what answers is surely no gpuvitals, or None if nothing has answered yet."""
     host = "127.0.0.1" if address.host in ("", "0.0.0.0") else address.host
     try:
         with socket.create_connection((host, address.port), timeout=2) as connection:
             connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
             answer = connection.recv(4096).lower()
-    except ConnectionResetError:  # As from a server behind TLS.
+    except ConnectionResetError:  # A server behind TLS does this.
         return False
     except OSError:
         return None

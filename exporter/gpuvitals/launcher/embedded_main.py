@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 
-from gpuvitals.deferred import defer_prometheus_client
 from gpuvitals.util.errors import UsageError
 
 
@@ -21,7 +20,7 @@ def main() -> int:
         return 0
     threading.Thread(target=_stop_with_the_launcher, daemon=True).start()
 
-    defer_prometheus_client()
+    # These are slow to import, so they come after the signals have been set.
     from gpuvitals.http.server.app import serve
     from gpuvitals.sampling.assembly import live_sampler
     from gpuvitals.util import logs

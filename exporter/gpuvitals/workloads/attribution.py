@@ -23,7 +23,7 @@ from gpuvitals.workloads.model import (
     Ownership,
     SourceState,
 )
-from gpuvitals.workloads.processes import Identity, ProcessOwners
+from gpuvitals.workloads.processes import ProcessInfo, ProcessOwners
 from gpuvitals.workloads.schedulers import KUBERNETES, SchedulerDetector
 
 _SAMPLES_PER_POLL = 5
@@ -128,8 +128,8 @@ class Attributor:
 
     def _identities(
         self, devices: Sequence[Device], allocations: _Allocations
-    ) -> dict[int, Identity | None]:
-        identities: dict[int, Identity | None] = {}
+    ) -> dict[int, ProcessInfo | None]:
+        identities: dict[int, ProcessInfo | None] = {}
         for device in devices:
             for process in device.processes or ():
                 if identities.get(process.pid) is None:
@@ -138,8 +138,8 @@ class Attributor:
                     identities[process.pid] = identity if trusted else None
         return identities
 
-    def _trusts(self, identity: Identity, allocations: Sequence[Allocation]) -> bool:
-        """In another pid namespace, the driver's pid may be the number of a stranger."""
+    def _trusts(self, identity: ProcessInfo, allocations: Sequence[Allocation]) -> bool:
+        """Whether the driver means this process. In another pid namespace, it may mean another."""
         return (
             self._processes.shows_host_pids
             or identity.has_gpu_open

@@ -13,12 +13,13 @@ log = logging.getLogger(__name__)
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
-_LOOKUP_PATIENCE = 0.05
+_LOOKUP_TIMEOUT = 0.05
 _LOOKUP_LIFETIME = 300.0
 _MAX_LOOKUPS = 1024
 _MAX_RUNNING = 4
-_FIRST_POLL_PATIENCE = 1.0
-GRACE = 30.0  # An answer outlives a kubelet restart, so that labels do not come and go.
+_FIRST_POLL_TIMEOUT = 1.0
+# An answer outlives a kubelet restart, so that labels do not come and go.
+GRACE = 30.0
 
 
 class Lookups(Generic[Key]):
@@ -30,7 +31,7 @@ class Lookups(Generic[Key]):
         self._running: set[Key] = set()
 
     def get(self, key: Key) -> str | None:
-        """None until the first answer is in."""
+        """Returns None until the first answer is in."""
         expires, _ = self._answers.get(key, (0.0, ""))
         idle = key not in self._running and len(self._running) < _MAX_RUNNING
         if idle and time.monotonic() >= expires:
@@ -39,7 +40,7 @@ class Lookups(Generic[Key]):
             self._running.add(key)
             thread = threading.Thread(target=self._run, args=(key,), name="lookup", daemon=True)
             thread.start()
-            thread.join(_LOOKUP_PATIENCE)
+            thread.join(_LOOKUP_TIMEOUT)
         answer = self._answers.get(key)
         return answer[1] if answer else None
 
@@ -67,7 +68,7 @@ class Poller(Generic[Item]):
         if not self.started:
             self.started = True
             threading.Thread(target=self._run, name=self._name, daemon=True).start()
-            self._polled.wait(_FIRST_POLL_PATIENCE)  # So that the first sample has its owners.
+            self._polled.wait(_FIRST_POLL_TIMEOUT)  # The first sample should have its owners.
         state, (expires, items) = self._state, self._answer
         if time.monotonic() < expires:
             return state, items

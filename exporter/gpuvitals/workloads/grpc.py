@@ -1,4 +1,4 @@
-"""One unary gRPC call over a Unix socket. A whole gRPC library would add 21 MiB for this."""
+"""One unary gRPC call over a Unix socket. grpcio and protobuf would add about 10 MiB more."""
 
 import socket
 import struct

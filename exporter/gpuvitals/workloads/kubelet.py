@@ -35,7 +35,7 @@ _Message = dict[int, list[bytes]]
 
 
 class Grant(NamedTuple):
-    """A scheduler's word that an owner holds a device, which is not yet matched to a GPU."""
+    """A device that a scheduler allocated to an owner, before its id is matched to a GPU."""
 
     owner: Owner
     device_id: str

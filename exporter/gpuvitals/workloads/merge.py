@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuvitals.devices.model import Device
 from gpuvitals.workloads.model import Allocation, Owner, Ownership
 
-MAX_OWNERS = 64  # For each GPU. Those with an allocation come first, then by name.
+MAX_OWNERS = 64  # A GPU keeps this many: first those with an allocation, then by name.
 
 
 def is_held_by(allocated: Owner, user: Owner) -> bool:
@@ -20,7 +20,7 @@ def is_held_by(allocated: Owner, user: Owner) -> bool:
 def with_owners(
     known: Ownership, devices: Iterable[Device], users: Mapping[int, Owner]
 ) -> Ownership:
-    """`known`, with the owners of every board and instance filled in. `users` is by pid."""
+    """Fills in the owners of every board and instance in `known`. `users` is by pid."""
     of_device: dict[str, tuple[Owner, ...]] = {}
     of_instance: dict[tuple[str, int], tuple[Owner, ...]] = {}
     over_limit = 0

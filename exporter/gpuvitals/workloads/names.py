@@ -37,7 +37,7 @@ def pod_owner(pod_logs: str, uid: str, procfs: Procfs, pid: int) -> Owner | None
 
 
 def pod_uids(pod_logs: str) -> dict[tuple[str, str], str]:
-    """By namespace and name. It is empty while a replaced pod's logs make it ambiguous."""
+    """Maps namespace and name to a UID, which is empty while a replaced pod's logs remain."""
     uids: dict[tuple[str, str], str] = {}
     for _, pod in _logged_pods(pod_logs):
         key = pod.namespace, pod.pod
@@ -70,7 +70,7 @@ def _listing(folder: str) -> list[str]:
 
 
 def container_name(procfs: Procfs, container_id: str) -> str:
-    """From Docker's or Podman's records, as the host's first process sees the disk."""
+    """Reads the name from Docker's or Podman's records, through the root of the host's pid 1."""
     name = None
     docker = _engine_file(procfs, _DOCKER_CONFIG.format(container_id))
     if isinstance(docker, dict):

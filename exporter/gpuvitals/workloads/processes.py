@@ -16,14 +16,14 @@ _LIFETIME = 30.0
 _LIFETIME_INCOMPLETE = 2.0
 _MAX_CACHED = 8192
 _SHORT_ID = 12
-_MPS_SERVER = "nvidia-cuda-mps"  # As the kernel shortens it.
+_MPS_SERVER = "nvidia-cuda-mps"  # The kernel cuts a name to 15 bytes.
 
 
-class Identity(NamedTuple):
+class ProcessInfo(NamedTuple):
     owner: Owner
     unresolved: str = ""  # The kind of name that could not be found.
     serves_others: bool = False  # The MPS server is on a GPU for its clients' sake.
-    has_gpu_open: bool = False  # Looked at only where the driver's pids may not be ours.
+    has_gpu_open: bool = False  # This is checked only where the driver's pids may not be ours.
 
 
 class ProcessOwners:
@@ -31,15 +31,15 @@ class ProcessOwners:
         self._procfs = proc = Procfs(procfs)
         self._pod_logs = pod_logs
         self.shows_host_pids = proc.shows_host_pids()
-        self._cache: dict[tuple[int, int], tuple[float, Identity]] = {}
+        self._cache: dict[tuple[int, int], tuple[float, ProcessInfo]] = {}
         self._next_sweep = 0.0
         self._users = Lookups(names.user_name)
         self._containers: Lookups[str] = Lookups(lambda key: names.container_name(proc, key))
         self._jobs: Lookups[tuple[int, int]] = Lookups(lambda key: names.slurm_job_id(proc, key[0]))
         self._awaited = False
 
-    def identify(self, pid: int) -> Identity | None:
-        """None where there is no such process to be seen."""
+    def identify(self, pid: int) -> ProcessInfo | None:
+        """Returns None if no such process is visible."""
         stat = self._procfs.stat(pid)
         if stat is None or stat.kernel_thread:
             return None
@@ -62,7 +62,7 @@ class ProcessOwners:
             self._cache[key] = (now + lifetime, identity)
         return identity
 
-    def _read(self, pid: int, stat: ProcessStat) -> Identity:
+    def _read(self, pid: int, stat: ProcessStat) -> ProcessInfo:
         placement = parse_cgroups(self._procfs.read(pid, "cgroup").decode(errors="replace"))
         owner, unresolved = NOBODY, ""
         if placement.pod_uid:
@@ -78,7 +78,7 @@ class ProcessOwners:
         if placement.in_slurm or not placement.pod_uid:  # A pod's uid names nobody on the host.
             owner = replace(owner, user=self._user(pid, placement))
         has_gpu_open = not self.shows_host_pids and self._procfs.has_gpu_open(pid)
-        return Identity(owner, unresolved, stat.name == _MPS_SERVER, has_gpu_open)
+        return ProcessInfo(owner, unresolved, stat.name == _MPS_SERVER, has_gpu_open)
 
     def _user(self, pid: int, placement: Placement) -> str:
         uid = self._procfs.uid(pid) if placement.slurm_uid is None else placement.slurm_uid

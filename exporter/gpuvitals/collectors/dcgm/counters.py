@@ -1,7 +1,7 @@
 """Reads dcgm-exporter's counters file (`FIELD, type, help`) as editors and spreadsheets save it."""
 
-import codecs
 import csv
+import json
 import logging
 import os
 import re
@@ -113,16 +113,20 @@ def parse_counters(data: bytes) -> Counters:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(encoding)
     except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # Only a help text can be affected.
+        # Excel saves CSV as Windows-1252, which has no mark, and such files must keep loading.
+        return data.decode("utf-16" if encoding == "utf-16" else "cp1252", "replace")
 
 
 def _rows(text: str) -> Iterator[_Row]:
-    # The csv module alone refuses a comma in bare help text, which people write all the time.
+    """Splits off the field and the type. The rest of the line is the help, which csv unquotes.
+
+    csv.reader cannot split these rows. Files in use mix delimiters and leave commas in unquoted
+    help, and after one unclosed quote it would swallow the later rows without an error.
+    """
     for number, line in _lines(text):
         name, kind, help_text = [*_DELIMITER.split(line, 2), "", ""][:3]
         name, kind = name.strip(_QUOTES + _PADDING), kind.strip(_QUOTES + _PADDING)
@@ -131,7 +135,7 @@ def _rows(text: str) -> Iterator[_Row]:
 
 
 def _lines(text: str) -> list[tuple[int, str]]:
-    """Numbered lines. The later lines of a quoted help text join its first."""
+    """Numbers the lines. The later lines of a quoted help text join its first."""
     lines: list[tuple[int, str]] = []
     in_quotes = False
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text.rstrip("\x1a\0")), start=1):

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpuvitals.util.booleans import FALSE, parse_boolean
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
 
@@ -16,7 +17,7 @@ _FLAGS = {
     "DCGM_POD_RESOURCES_KUBELET_SOCKET": "path.pod-resources",
     "DCGM_HPC_JOB_MAPPING_DIR": "dcgm.hpc-job-mapping-dir",
 }
-# Files in its image, which the GPU Operator names without mounting them.
+# These files are in dcgm-exporter's image, so the GPU Operator names them without mounting them.
 _STOCK_COUNTERS = (
     "/etc/dcgm-exporter/default-counters.csv",
     "/etc/dcgm-exporter/dcp-metrics-included.csv",
@@ -28,7 +29,6 @@ _NOT_HONOURED = {
     "DCGM_EXPORTER_SYSTEMD_SOCKET": "socket activation is not supported",
     "DCGM_REMOTE_HOSTENGINE_INFO": "the local driver is read directly",
 }
-_TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")
 _DEFAULT_WINDOW_MS = 300_000
 _DEVICES = re.compile(r"([fgi])(?::([0-9]{1,4}(?:-[0-9]{1,4})?(?:,[0-9]{1,4}(?:-[0-9]{1,4})?)*))?")
 
@@ -92,7 +92,7 @@ def not_honoured(environ: Mapping[str, str]) -> list[str]:
     warnings = [
         f"{name} is ignored: {why}"
         for name, why in _NOT_HONOURED.items()
-        if environ.get(name, "").lower() not in ("", "none", *_FALSE)
+        if environ.get(name, "").lower() not in ("", "none", *FALSE)
     ]
     if "i:" in environ.get("DCGM_EXPORTER_DEVICES_STR", ""):
         warnings.append("DCGM_EXPORTER_DEVICES_STR lists DCGM's own ids: every instance is shown")
@@ -101,9 +101,10 @@ def not_honoured(environ: Mapping[str, str]) -> list[str]:
 
 def _switch(environ: Mapping[str, str], name: str, *, default: bool = False) -> bool:
     value = environ.get(name, "").strip().lower()
-    if value and value not in _TRUE + _FALSE:
-        raise UsageError(f"{name} must be true or false, not {printable(value)!r}")
-    return value in _TRUE if value else default
+    try:
+        return parse_boolean(value) if value else default
+    except ValueError:
+        raise UsageError(f"{name} must be true or false, not {printable(value)!r}") from None
 
 
 def _milliseconds(environ: Mapping[str, str], name: str, default: int) -> int:

@@ -9,7 +9,7 @@ from gpuvitals.http.server import limits
 
 
 class Connection:
-    """It is closed when it outstays the time that it was last allowed.
+    """A connection that is closed when its latest timeout passes.
 
     Setting up asyncio's streams costs more than a whole scrape from the cache. So a plain socket
     is used directly until it would block.
@@ -18,6 +18,7 @@ class Connection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     task: "asyncio.Task[None]"
+    crowded = False  # The server had many connections when it accepted this one.
 
     def __init__(self, client: socket.socket, peer: str, context: ssl.SSLContext | None) -> None:
         self.socket, self.peer = client, peer
@@ -34,7 +35,7 @@ class Connection:
         self._timer = None if seconds is None else loop.call_later(seconds, self.task.cancel)
 
     def expect_reading(self, seconds: float) -> None:
-        """Closes it if what has been written still waits then. More writes buy no time."""
+        """Closes the connection if output is unsent after `seconds`, whatever is written since."""
         if self._timer is None and self.writer.transport.get_write_buffer_size():
             self._timer = asyncio.get_running_loop().call_later(seconds, self._close_if_behind)
 
@@ -80,7 +81,7 @@ class Connection:
         await self.writer.drain()
 
     async def discard_input(self) -> None:
-        """Closing with input unread would reset the connection, and could lose the answer."""
+        """Drops unread input, which would reset the connection and could lose the answer."""
         self.allow(limits.SECONDS_TO_DISCARD)
         await self.open_streams()
         if self.writer.can_write_eof():

@@ -49,13 +49,14 @@ class Listener:
         while True:
             try:
                 client, peer = await loop.sock_accept(listening)
-            except OSError:  # Most likely out of descriptors.
+            except OSError:  # The process is most likely out of descriptors.
                 self._evict()
                 await asyncio.sleep(0.01)
                 continue
             if len(self._connections) >= limits.MAX_CONNECTIONS:
                 self._evict()
             connection = Connection(client, peer[0], self._context)
+            connection.crowded = len(self._connections) >= limits.MAX_CONNECTIONS_TO_KEEP_PEERS
             self._connections.add(connection)
             connection.task = loop.create_task(self._run(connection))
             await asyncio.sleep(0)  # A task that is cancelled before it starts cannot clean up.

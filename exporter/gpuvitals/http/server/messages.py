@@ -11,7 +11,7 @@ TEXT = "text/plain; charset=utf-8"
 @dataclass(frozen=True, slots=True)
 class Request:
     method: str  # GET or HEAD: the server refuses the others.
-    path: str  # Percent-decoded.
+    path: str  # It is percent-decoded.
     query: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)  # Names are in lower case.
     peer: str = ""  # The client's IP address.

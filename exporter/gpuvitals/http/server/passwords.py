@@ -16,9 +16,9 @@ import bcrypt
 MAX_REMEMBERED = 256
 MAX_WAITING = 16
 MAX_WAITING_PER_PEER = 4
-# After a wrong password the worker rests this many times as long as the check took, so that
+# After a wrong password the worker waits this many times as long as the check took, so that
 # guessing takes at most a quarter of one core from the jobs on the node.
-REST_FACTOR = 3
+BACKOFF_FACTOR = 3
 _BCRYPT_READS_BYTES = 72
 
 
@@ -32,12 +32,12 @@ class PasswordChecker:
     def __init__(self) -> None:
         self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="bcrypt")
         self._key = os.urandom(32)
-        # Kept apart, so that wrong guesses cannot push out the password of Prometheus.
+        # Right and wrong passwords are cached apart, so that guesses cannot evict Prometheus's.
         self._remembered: dict[bool, dict[bytes, None]] = {True: {}, False: {}}
         self._waiting: dict[bytes, asyncio.Future[bool]] = {}
         self._waiting_by_peer: Counter[str] = Counter()
-        self._rest = 0.0
-        self._rest_from = 0.0
+        self._backoff = 0.0
+        self._backoff_from = 0.0
 
     async def accepts(self, header: str, users: Mapping[str, bytes], peer: str) -> bool:
         credentials = _credentials(header)
@@ -78,11 +78,11 @@ class PasswordChecker:
         self._waiting_by_peer[peer] += 1
 
     def _check(self, password: bytes, hashed: bytes, known: bool) -> bool:
-        time.sleep(max(0.0, self._rest_from + self._rest - time.monotonic()))
+        time.sleep(max(0.0, self._backoff_from + self._backoff - time.monotonic()))
         started = time.thread_time()
         accepted = bcrypt.checkpw(password[:_BCRYPT_READS_BYTES], hashed) and known
-        self._rest = 0.0 if accepted else REST_FACTOR * (time.thread_time() - started)
-        self._rest_from = time.monotonic()
+        self._backoff = 0.0 if accepted else BACKOFF_FACTOR * (time.thread_time() - started)
+        self._backoff_from = time.monotonic()
         return accepted
 
 

@@ -58,8 +58,9 @@ class HttpServer:
         elif _has_body(request):
             response = plain(400, "a request must have no body")
         elif answer := await self._answer(request, connection):
-            wishes = request.headers.get("connection", "") + answer.headers.get("Connection", "")
-            response, last = answer, "close" in wishes.lower() or event.http_version < b"1.1"
+            options = request.headers.get("connection", "") + answer.headers.get("Connection", "")
+            response, last = answer, "close" in options.lower() or event.http_version < b"1.1"
+            last |= connection.crowded and request.headers.get("user-agent") == "gpuvitals"
         else:
             return None
         await self._send(connection, response, last, with_body=request.method != "HEAD")
@@ -68,7 +69,7 @@ class HttpServer:
         return None if last else unread
 
     async def _answer(self, request: Request, connection: Connection) -> Response | None:
-        """None after a WebSocket has taken the connection over."""
+        """Returns None after a WebSocket has taken the connection over."""
         if self._security and (refusal := await self._security.refusal(request)):
             return refusal
         upgrade = request.headers.get("upgrade", "").lower() == "websocket"
@@ -114,7 +115,7 @@ async def _read_head(connection: Connection, unread: bytes) -> tuple[h11.Request
 
 @functools.lru_cache(maxsize=16)
 def _head(status: int, headers: tuple[tuple[str, str], ...]) -> bytes:
-    """Remembered, since h11 takes as long to check these as to parse a request."""
+    """Encodes a head. It is cached, since h11 takes as long for that as to parse a request."""
     head = h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=list(headers))
     return h11.Connection(h11.SERVER).send(head)
 

@@ -16,7 +16,7 @@ from gpuvitals.http.server.passwords import PasswordChecker, TooManyChecksError
 from gpuvitals.http.server.web_config import WebConfig, canonical_san, parse_web_config
 from gpuvitals.util.errors import UsageError
 
-PROBE_PATHS = ("/health", "/ready")
+HEALTH_PATHS = ("/health", "/ready")
 
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="gpuvitals", charset="UTF-8"'}
 _RETRY_SOON = {"Retry-After": "1"}
@@ -49,7 +49,7 @@ class WebSecurity:
 
     async def refusal(self, request: Request) -> Response | None:
         """The answer to a request that may not pass, or None."""
-        if request.path in PROBE_PATHS and "upgrade" not in request.headers:
+        if request.path in HEALTH_PATHS and "upgrade" not in request.headers:
             return None
         config = self._current()
         if problem := _certificate_problem(config, request.client_certificate):
@@ -61,7 +61,7 @@ class WebSecurity:
                     return plain(401, "A user name and password are required.", _CHALLENGE)
             except TooManyChecksError:
                 return plain(429, "Too many passwords are waiting to be checked.", _RETRY_SOON)
-        # Last, so that strangers cannot use up the allowance of those who may pass.
+        # The rate limit comes last, so that refused clients cannot use it up.
         if not self._take_token(config):
             return plain(429, "The rate limit is reached.", _RETRY_SOON)
         return None
@@ -135,7 +135,7 @@ def _certificate_problem(config: WebConfig, certificate: Mapping[str, Any] | Non
 
 
 def _require_same_protections(old: WebConfig, new: WebConfig) -> None:
-    """A file that is half written is valid YAML too, and must not open the server."""
+    """Refuses a reload that drops a protection, since a half-written file is valid YAML too."""
     if bool(old.context) != bool(new.context):
         raise UsageError("switching TLS on or off takes a restart")
     for what, before, after in (

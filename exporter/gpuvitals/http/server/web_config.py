@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from gpuvitals.http import tls
 from gpuvitals.http.config_file import Setting
+from gpuvitals.util.durations import GO, parse_duration
 
 _TOP_LEVEL = ("tls_server_config", "http_server_config", "basic_auth_users", "rate_limit")
 _TLS = (
@@ -54,8 +55,6 @@ _HEADERS: dict[str, tuple[str, ...]] = {
 _BCRYPT_HASH = re.compile(
     r"\$2[aby]\$(0[4-9]|[12][0-9]|3[01])\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}"
 )
-_DURATION_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?)(ns|us|µs|ms|s|m|h)")
-_SECONDS_PER = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def _context(section: Setting, client_auth: str) -> ssl.SSLContext:
         if not has_authorities:
             raise section["client_auth_type"].error("needs client_ca_file")
         # A wrong certificate fails the handshake. A missing one is refused per request, since
-        # the kubelet's probes have none to show.
+        # the kubelet's health checks have none to show.
         context.verify_mode = ssl.CERT_OPTIONAL
     return context
 
@@ -191,11 +190,11 @@ def _headers(section: Setting) -> dict[str, str]:
 def _rate_limit(section: Setting) -> RateLimit | None:
     if not section:
         return None
-    interval, burst = section["interval"].text(), section["burst"].text()
-    if not interval or (interval != "0" and _DURATION_PART.sub("", interval)):
-        raise section["interval"].error("must be a duration such as 100ms or 1s")
-    parts = _DURATION_PART.findall(interval)
-    seconds = sum(float(number) * _SECONDS_PER[unit] for number, unit in parts)
+    try:
+        seconds = parse_duration(section["interval"].text(), GO)
+    except ValueError:
+        raise section["interval"].error("must be a duration such as 100ms or 1s") from None
+    burst = section["burst"].text()
     if not seconds:
         return None
     if not re.fullmatch(r"[1-9][0-9]{0,8}", burst):

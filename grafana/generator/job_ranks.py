@@ -93,6 +93,14 @@ def resources() -> list[Line]:
                 units.BytesIEC,
                 f"max by (rank) ({m('rank_torch_memory_reserved_bytes')})",
             ),
+        ],
+        [
+            rank_graph(
+                "Garbage collection",
+                "The share of time for which Python's garbage collector pauses the rank.",
+                units.PercentUnit,
+                f"max by (rank) ({rate(m('rank_gc_seconds_total'))})",
+            ).axis_soft_max(0.01),
             rank_graph(
                 "Cost of the probe",
                 "The probe's own estimate of the share of time that it takes.",

@@ -7,7 +7,7 @@ import pytest
 
 from gpuvitals.devices.model import Device, Process
 from gpuvitals.jobs import tracker
-from gpuvitals.jobs.grouping import RENDEZVOUS_PATIENCE
+from gpuvitals.jobs.grouping import RENDEZVOUS_TIMEOUT
 from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
 from gpuvitals.json_api.jobs import training_json
 from gpuvitals.probe.formats.layout import Device as Memory
@@ -187,7 +187,7 @@ def test_another_user_cannot_join_or_replace_a_running_job(bench):
 def test_a_rank_that_has_met_nobody_is_shown_alone_after_a_while(bench):
     bench.rank(job_id=None)
     assert bench.sample().jobs == ()
-    (job,) = bench.sample(after=RENDEZVOUS_PATIENCE).jobs
+    (job,) = bench.sample(after=RENDEZVOUS_TIMEOUT).jobs
     assert job.job_id.startswith(f"process-{os.getpid()}-")
 
 

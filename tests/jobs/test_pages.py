@@ -18,7 +18,7 @@ from gpuvitals.collectors.probe import ProbeCollector
 from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.collectors.rank_memory import RankMemoryCollector
 from gpuvitals.devices.model import AVAILABLE, Driver
-from gpuvitals.jobs.pages import shelf, version1
+from gpuvitals.jobs.pages import registry, version1
 from gpuvitals.jobs.pages.reader import RECENT_STEPS, PageReader
 from gpuvitals.json_api.jobs import training_json
 from gpuvitals.probe.formats import layout
@@ -115,7 +115,7 @@ BAD_CONTENTS = {
 def assert_skipped_once(bench, reason):
     bench.rank(job_id="good")
     for _ in range(3):
-        training = bench.sample(after=shelf.RETRY_AFTER)
+        training = bench.sample(after=registry.RETRY_AFTER)
         assert [job.job_id for job in training.jobs] == ["good"]
         assert skipped(training) == {reason: 1}
 
@@ -177,7 +177,7 @@ def test_a_note_caught_half_written_keeps_its_last_value(bench):
 
 
 def test_past_the_limit_ended_pages_make_room_and_then_new_ones_wait(bench, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_PAGES", 2)
+    monkeypatch.setattr(registry, "MAX_PAGES", 2)
     bench.rank(job_id="ended").finish()
     first = bench.rank(job_id="first")
     bench.sample()
@@ -187,7 +187,7 @@ def test_past_the_limit_ended_pages_make_room_and_then_new_ones_wait(bench, monk
     assert skipped(bench.sample()) == {"limit": 1}
     first.finish()
     bench.sample()
-    assert [job.job_id for job in bench.sample(shelf.RETRY_AFTER).jobs] == ["second", "third"]
+    assert [job.job_id for job in bench.sample(registry.RETRY_AFTER).jobs] == ["second", "third"]
 
 
 def test_no_descriptor_outlives_its_rank_or_a_bad_page(bench):

@@ -234,8 +234,8 @@ def test_the_installed_probe_is_whole_readable_and_can_be_installed_again(tmp_pa
 
 
 def test_installing_the_probe_overwrites_nothing_else(tmp_path, capsys):
-    (tmp_path / "layout.py").write_text("mine")
+    (tmp_path / "session.py").write_text("mine")
     assert main(["install-probe", str(tmp_path)]) == 2
-    assert main(["install-probe", str(tmp_path / "layout.py/below")]) == 2
+    assert main(["install-probe", str(tmp_path / "session.py/below")]) == 2
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     assert len(capsys.readouterr().err.splitlines()) == 2

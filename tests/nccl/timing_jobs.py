@@ -323,7 +323,7 @@ def wrapped_for_debugging():
 @scenario
 def unknown_operators():
     names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")}
-    known = {f"c10d::{operator.name}" for operator in operators.known_operators(torch)}
+    known = {operator.name for operator in operators.known_operators()}
     waits = [name for name in torch._C._dispatch_get_all_op_names() if "c10d" in name]
     return sorted(names - known), sorted(name for name in waits if "wait" in name)
 

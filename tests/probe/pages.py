@@ -25,6 +25,8 @@ class Page:
         self.devices = self._table(
             catalogue["devices"], Device, layout.DEVICES_AT, layout.DEVICE_WORDS
         )
+        slots = self._words[layout.REGIONS.signals_at :]
+        self.signals = {row["name"]: slots[n] for n, row in enumerate(catalogue["signals"])}
         self.all_series = self._table(
             catalogue["series"], Series, layout.SERIES_AT, layout.SERIES_WORDS
         )

@@ -26,7 +26,7 @@ def jobs(tmp_path_factory):
         ("bug_in_close_wait", "collectives"),
         ("bug_in_end", "collectives"),
         ("bug_in_poll", "progress"),
-        ("bug_in_meet", "rendezvous"),
+        ("bug_in_join_rendezvous", "rendezvous"),
         ("no_optimizer_hooks", "steps"),
         ("no_redispatch", "collectives"),
     ],

@@ -137,3 +137,12 @@ def test_what_the_probe_has_wrapped_can_still_be_copied_and_pickled(jobs):
 
 def test_the_traceback_is_printed_before_the_probe_winds_up(jobs):
     assert jobs["uncaught"].result == [Exit.NONE, Exit.ERROR]
+
+
+def test_the_collectors_pauses_add_up_in_a_named_slot(jobs):
+    before, at_most = jobs["collects_garbage"].result
+    assert 0.2e9 <= jobs["collects_garbage"].page.signals["gc"] - before <= at_most
+
+
+def test_a_signal_that_arrives_during_a_collection_still_reaches_the_job(jobs):
+    assert jobs["interrupted_during_a_collection"].result == "interrupted"

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuvitals.probe.formats import roster
-from gpuvitals.probe.rendezvous import addresses, check, identity, meeting
-from gpuvitals.probe.rendezvous.meeting import Meeting
+from gpuvitals.probe.rendezvous import addresses, check, client, identity
+from gpuvitals.probe.rendezvous.client import RendezvousClient
 from gpuvitals.probe.rendezvous.target import FileTarget, TcpTarget
 from gpuvitals.probe.rendezvous.tcp_store import TcpStore
 from tests.support.waiting import eventually
@@ -128,7 +128,7 @@ class Ranks(contextlib.ExitStack):
         self.processes += 1
         environ = {"GPUVITALS_ADVERTISE_ADDRESS": f"node-{rank // 2}", **self.environ, **environ}
         results = []
-        one = Meeting(rank, size, results.append, environ, process=str(self.processes))
+        one = RendezvousClient(rank, size, results.append, environ, process=str(self.processes))
         self.callback(one.cancel)
         one.start()
         return results
@@ -150,8 +150,8 @@ def agreed(results):
 
 @pytest.fixture(autouse=True)
 def _outside_any_job(monkeypatch):
-    monkeypatch.setattr(meeting, "job_target", lambda: None)
-    monkeypatch.setattr(meeting, "has_process_group", lambda: True)
+    monkeypatch.setattr(client, "job_target", lambda: None)
+    monkeypatch.setattr(client, "has_process_group", lambda: True)
 
 
 @pytest.fixture(
@@ -188,23 +188,23 @@ def test_a_restart_keeps_the_id_though_nodes_count_restarts_differently(ranks):
 def test_a_process_that_inherits_a_rank_replaces_it_only_with_a_process_group(ranks, monkeypatch):
     job_id, *_ = ranks.meet(2)
     ranks.close()
-    monkeypatch.setattr(meeting, "_PROVISIONAL_AFTER", 0)
-    monkeypatch.setattr(meeting, "has_process_group", lambda: False)
+    monkeypatch.setattr(client, "_PROVISIONAL_AFTER", 0)
+    monkeypatch.setattr(client, "has_process_group", lambda: False)
     child = ranks.start(0, 2)
     first = eventually(lambda: child[0])
     assert first.job_id != job_id
     assert first.error.endswith("another process is rank 0")
-    monkeypatch.setattr(meeting, "has_process_group", lambda: True)
+    monkeypatch.setattr(client, "has_process_group", lambda: True)
     assert agreed([child, ranks.start(1, 2)])[1] == 1
 
 
 def test_in_a_large_job_rank_0_reads_the_entries_for_the_others(ranks, monkeypatch):
-    monkeypatch.setattr(meeting, "_EVERYONE_READS_UP_TO", 2)
+    monkeypatch.setattr(client, "_EVERYONE_READS_UP_TO", 2)
     assert len(ranks.meet(6)[2].nodes) == 3
 
 
 def test_garbage_in_the_store_is_dropped_and_counted(ranks):
-    lone = Meeting(0, 2, print, ranks.environ)
+    lone = RendezvousClient(0, 2, print, ranks.environ)
     with contextlib.closing(lone._open(*lone._choose_place())) as store:
         store.set("latest", b"\xff" * 50)
         entries = [b"7 a:1 ", b"0 http://a/b:1 ", b"0 a:99999 ", b"\0\xff"]
@@ -228,7 +228,7 @@ def test_a_rank_that_starts_before_its_process_group_moves_to_the_jobs_store(tmp
     with Ranks({"GPUVITALS_RENDEZVOUS": f"file://{tmp_path}"}) as ranks:
         early = ranks.start(0, 2)
         eventually(lambda: early[-1].roster)
-        monkeypatch.setattr(meeting, "job_target", lambda: FileTarget(f"{tmp_path}/store"))
+        monkeypatch.setattr(client, "job_target", lambda: FileTarget(f"{tmp_path}/store"))
         assert agreed([early, ranks.start(1, 2)])[2].size == 2
 
 
@@ -240,8 +240,8 @@ def test_a_missing_variable_leaves_a_shared_id_and_the_reason():
 
 
 def test_a_store_that_never_answers_delays_nobody_and_is_reported(monkeypatch):
-    monkeypatch.setattr(meeting, "_TIMEOUT", 0.05)
-    monkeypatch.setattr(meeting, "_PROVISIONAL_AFTER", 0)
+    monkeypatch.setattr(client, "_TIMEOUT", 0.05)
+    monkeypatch.setattr(client, "_PROVISIONAL_AFTER", 0)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         url = f"tcp://127.0.0.1:{frozen.getsockname()[1]}"
         with Ranks({"GPUVITALS_RENDEZVOUS": url}) as ranks:

@@ -44,8 +44,8 @@ def _copy(files: list[Path], folder: Path) -> None:
         # The bootstrap first: it marks the folder as ours, should this be cut short.
         for file in sorted(files, key=lambda file: file.parts[0] != _BOOTSTRAP):
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            draft = folder / f"{file}.{os.getpid()}"
-            draft.write_bytes((_SOURCE / file).read_bytes())
-            draft.replace(folder / file)  # A running job never imports half a file.
+            temporary = folder / f"{file}.{os.getpid()}"
+            temporary.write_bytes((_SOURCE / file).read_bytes())
+            temporary.replace(folder / file)  # A running job never imports half a file.
     finally:
         os.umask(umask)

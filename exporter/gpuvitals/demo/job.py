@@ -32,7 +32,7 @@ _HISTORY = 45  # Seconds that the job has been running when the demo starts.
 _MAX_CATCH_UP = 60_000 * _MS  # After the machine has slept.
 _COMPUTE, _LOADER, _SLOW_LOADER = 180 * _MS, 0.4 * _MS, 55 * _MS
 _LAUNCH = 4200
-_OWN_COST = 160_000  # Per step.
+_OWN_COST, _GC_PAUSE = 160_000, 900_000  # Per step.
 _BUS_BYTES_PER_NS = 330
 _GRADIENT_BYTES = 400 * 2**20
 # The collectives of a step, and their bytes.
@@ -151,6 +151,7 @@ class _Job:
             page.add_timed_step(TimedStep(number, self._now - began_at, wait, waited, groups))
             page.set_phase(Phase.COMPUTE, self._now)
             page.words[Header.OWN_COST] += _OWN_COST
+            page.set_signal("gc", number * _GC_PAUSE)
 
     @staticmethod
     def _communicate(page: PageWriter, durations: list[int]) -> None:

@@ -39,18 +39,18 @@ class StepAccount:
         self._loader = self._collective = self._compute = 0.0
 
     def update(self, contents: Contents) -> Breakdown:
-        front = contents.front
+        header = contents.header
         failed = {part.name for part in contents.text.parts if part.status == "failed"}
         whole = contents.series.get(_STEP, NOTHING).nanoseconds
-        host_loader, timed = front[Header.STEP_LOADER_WAIT], front[Header.TIMED_STEP_TIME]
-        share = self._collective_share.update(front[Header.TIMED_COLLECTIVE_TIME], timed)
+        host_loader, timed = header[Header.STEP_LOADER_WAIT], header[Header.TIMED_STEP_TIME]
+        share = self._collective_share.update(header[Header.TIMED_COLLECTIVE_TIME], timed)
         # A timed step that adds no time had its collectives in a CUDA graph, out of sight.
-        if front[Header.TIMED_STEPS] > self._timed_steps:
+        if header[Header.TIMED_STEPS] > self._timed_steps:
             self._in_graphs = timed == self._timed
-        self._timed_steps, self._timed = front[Header.TIMED_STEPS], timed
+        self._timed_steps, self._timed = header[Header.TIMED_STEPS], timed
         has_collectives = timed and not self._in_graphs and "collectives" not in failed
         hidden = self._hidden_share.update(
-            front[Header.TIMED_HIDDEN_LOADER_WAIT], front[Header.TIMED_LOADER_WAIT]
+            header[Header.TIMED_HIDDEN_LOADER_WAIT], header[Header.TIMED_LOADER_WAIT]
         )
         elapsed, loader = whole - self._whole, (host_loader - self._host_loader) * (1 - hidden)
         self._whole, self._host_loader = whole, host_loader
@@ -58,7 +58,7 @@ class StepAccount:
         if has_collectives:
             self._collective += max(min(share * elapsed, elapsed - loader), 0)
         self._compute = max(self._compute, whole - self._loader - self._collective)
-        has_loader = (front[Header.BATCHES] or host_loader) and "dataloader" not in failed
+        has_loader = (header[Header.BATCHES] or host_loader) and "dataloader" not in failed
         return Breakdown(
             self._loader / 1e9 if has_loader else None,
             self._collective / 1e9 if has_collectives else None,

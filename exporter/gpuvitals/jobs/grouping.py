@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuvitals.jobs.pages.shelf import FileId
+from gpuvitals.jobs.pages.registry import FileId
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.probe.formats.layout import Header
 
-RENDEZVOUS_PATIENCE = 5.0  # Seconds after which a rank that has met nobody is shown alone.
+RENDEZVOUS_TIMEOUT = 5.0  # Seconds after which a rank that has met nobody is shown alone.
 
 
 class Grouping(NamedTuple):
@@ -30,8 +30,8 @@ def group_into_jobs(pages: Mapping[FileId, WatchedPage], now: Moment) -> Groupin
 
 def _job_id(page: WatchedPage, now: Moment) -> str:
     text = page.contents.text
-    age = now.age_of(page.contents.front[Header.STARTED_AT])
-    if text.membership.job_id or (page.ended_at is None and age < RENDEZVOUS_PATIENCE):
+    age = now.age_of(page.contents.header[Header.STARTED_AT])
+    if text.membership.job_id or (page.ended_at is None and age < RENDEZVOUS_TIMEOUT):
         return text.membership.job_id
     return f"process-{text.identity.pid}-{text.identity.start_ticks}"
 

@@ -10,7 +10,7 @@ from gpuvitals.jobs import progress
 from gpuvitals.jobs.grouping import Grouping, group_into_jobs
 from gpuvitals.jobs.model import Job, Rank, Training
 from gpuvitals.jobs.pages.process import pid_namespace
-from gpuvitals.jobs.pages.shelf import FileId, Shelf
+from gpuvitals.jobs.pages.registry import FileId, PageRegistry
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.tracker import Gpus, RankTracker
@@ -35,7 +35,7 @@ class JobMonitor:
     ) -> None:
         self._settings, self._owner_of = settings, owner_of
         self._simulated, self._clock = simulated, clock
-        self._shelf = Shelf(settings.page_dir, settings.procfs)
+        self._registry = PageRegistry(settings.page_dir, settings.procfs)
         self._pid_namespace = pid_namespace(settings.procfs)
         # In Kubernetes a rank's host name is its pod's, and an operator needs the node's.
         self._node = "" if simulated else printable(os.environ.get("NODE_NAME", ""), 253)
@@ -46,13 +46,13 @@ class JobMonitor:
             self._coordinate()  # So that a mistake in the file is named at start-up.
 
     def sample(self, devices: Sequence[Device]) -> Training:
-        now, gpus, shelf = self._clock(), Gpus(devices), self._shelf
-        shelf.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
-        grouping = group_into_jobs(shelf.pages, now)
+        now, gpus, registry = self._clock(), Gpus(devices), self._registry
+        registry.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
+        grouping = group_into_jobs(registry.pages, now)
         if self._retire_the_old(grouping, now):
-            grouping = group_into_jobs(shelf.pages, now)
+            grouping = group_into_jobs(registry.pages, now)
         self._count_conflicts(grouping)
-        self._trackers = {file: self._tracker(file, page) for file, page in shelf.pages.items()}
+        self._trackers = {file: self._tracker(file, page) for file, page in registry.pages.items()}
         members = {
             job_id: [self._trackers[file] for file in files]
             for job_id, files in grouping.jobs.items()
@@ -60,12 +60,12 @@ class JobMonitor:
         return Training(
             jobs=self._jobs(members, devices, gpus, now),
             cuda_memory=self._cuda_memory(gpus, now),
-            pages=len(shelf.pages),
-            pages_skipped=dict(shelf.skipped),
+            pages=len(registry.pages),
+            pages_skipped=dict(registry.skipped),
         )
 
     def close(self) -> None:
-        self._shelf.close()
+        self._registry.close()
         if self._coordinator is not None:
             self._coordinator.close()
 
@@ -92,21 +92,21 @@ class JobMonitor:
         cutoff = now.monotonic - self._settings.job_retention
         old = {
             file
-            for file, page in self._shelf.pages.items()
+            for file, page in self._registry.pages.items()
             if page.ended_at is not None and page.ended_at < cutoff
         }
         for files in grouping.jobs.values():
             if not old.issuperset(files):
                 old.difference_update(files)
         for file in old:
-            self._shelf.retire(file, now.monotonic)
+            self._registry.retire(file, now.monotonic)
         return bool(old)
 
     def _count_conflicts(self, grouping: Grouping) -> None:
-        self._conflicts.intersection_update(self._shelf.pages)
+        self._conflicts.intersection_update(self._registry.pages)
         for file in grouping.conflicts.keys() - self._conflicts:
             self._conflicts.add(file)
-            self._shelf.count_conflict(file, grouping.conflicts[file])
+            self._registry.count_conflict(file, grouping.conflicts[file])
 
     def _jobs(
         self,

@@ -21,13 +21,13 @@ def known(word: int) -> int | None:
 
 
 def phase(contents: Contents) -> str:
-    return _PHASES.get(contents.front[Header.PHASE], "unknown")
+    return _PHASES.get(contents.header[Header.PHASE], "unknown")
 
 
 def stack(contents: Contents) -> tuple[Frame, ...]:
     """Empty if the rank has moved since the stack was taken."""
     taken = contents.text.stack
-    return taken.frames if taken.taken_at >= contents.front[Header.PROGRESS_AT] else ()
+    return taken.frames if taken.taken_at >= contents.header[Header.PROGRESS_AT] else ()
 
 
 def groups(contents: Contents) -> tuple[GroupState, ...]:

@@ -25,6 +25,14 @@ class RankSignal(NamedTuple):
 
 SIGNALS = (
     RankSignal(
+        "gc_seconds",
+        "gc",
+        "gpuvitals_rank_gc_seconds_total",
+        "counter",
+        "Time for which Python's garbage collector has paused the rank.",
+        _NANOSECONDS,
+    ),
+    RankSignal(
         "out_of_memory_events",
         "out_of_memory",
         "gpuvitals_rank_out_of_memory_total",

@@ -73,7 +73,7 @@ class Sketch:
 
     @property
     def count(self) -> int:
-        # As with casting out nines, the remainder is the sum of the lanes.
+        # 2**64 is 1 modulo 2**64 - 1, so the remainder is the sum of the buckets.
         return self.lanes % _LANE
 
     def quantile(self, share: float) -> float | None:

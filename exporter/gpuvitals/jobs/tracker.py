@@ -40,7 +40,7 @@ class RankTracker:
         """`pid` is the one to show. Owners are looked up by the page's, which is the kernel's."""
         self.page = page
         self._pid, self._node = pid, node
-        began_at = page.contents.front[Header.STARTED_AT] / 1e9
+        began_at = page.contents.header[Header.STARTED_AT] / 1e9
         self._window: Window[tuple[Mapping[SeriesKey, Totals], Breakdown]]
         self._window = Window(window, began_at, ({}, Breakdown()))
         self._account = StepAccount()
@@ -63,18 +63,18 @@ class RankTracker:
 
     def rank(self, gpus: Gpus, now: Moment) -> Rank:
         contents = self.page.contents
-        front, text = contents.front, contents.text
+        header, text = contents.header, contents.text
         breakdown = self._account.update(contents)
         before = self._window.advance(now.monotonic, (contents.series, breakdown))
         collectives: Counter[str] = Counter()
         for group, row in contents.group_rows():
             collectives[group.name] += max(row[Group.ENQUEUED], 0)
-        lifetime = front[Header.HEARTBEAT_AT] - front[Header.STARTED_AT]
+        lifetime = header[Header.HEARTBEAT_AT] - header[Header.STARTED_AT]
         return Rank(
             state=self._state(gpus, now),
             local_rank=text.identity.local_rank,
             owner=self._owner,
-            started_at=front[Header.STARTED_AT_UNIX] / 1e9,
+            started_at=header[Header.STARTED_AT_UNIX] / 1e9,
             run_id=text.identity.run_id,
             totals=contents.series,
             totals_before_window=before[0],
@@ -82,12 +82,12 @@ class RankTracker:
             breakdown_before_window=before[1],
             collectives=collectives,
             memory=self._memory(gpus),
-            out_of_memory_events=front[Header.OUT_OF_MEMORY],
+            out_of_memory_events=header[Header.OUT_OF_MEMORY],
             parts=text.parts,
-            overhead_seconds=front[Header.OWN_COST] / 1e9,
-            overhead_ratio=min(front[Header.OWN_COST] / lifetime, 1.0) if lifetime > 0 else None,
-            stride=max(front[Header.STRIDE], 1),
-            dropped=front[Header.DROPPED],
+            overhead_seconds=header[Header.OWN_COST] / 1e9,
+            overhead_ratio=min(header[Header.OWN_COST] / lifetime, 1.0) if lifetime > 0 else None,
+            stride=max(header[Header.STRIDE], 1),
+            dropped=header[Header.DROPPED],
         )
 
     def cuda_memory(self, now: Moment) -> Iterator[tuple[str, CudaMemory]]:
@@ -103,9 +103,9 @@ class RankTracker:
     def _state(self, gpus: Gpus, now: Moment) -> RankState:
         page = self.page
         contents = page.contents
-        front, identity = contents.front, contents.text.identity
+        header, identity = contents.header, contents.text.identity
         groups = progress.groups(contents)
-        uuid, blocked_since = self._gpu(gpus), front[Header.BLOCKED_SINCE]
+        uuid, blocked_since = self._gpu(gpus), header[Header.BLOCKED_SINCE]
         return RankState(
             rank=identity.rank,
             life=page.life,
@@ -114,11 +114,11 @@ class RankTracker:
             gpu=gpus.index_of.get(uuid),
             gpu_uuid=uuid,
             phase=progress.phase(contents),
-            steps=front[Header.STEPS],
-            batches=front[Header.BATCHES],
+            steps=header[Header.STEPS],
+            batches=header[Header.BATCHES],
             idle_seconds=self._idle_seconds(groups, now),
             blocked_seconds=now.age_of(blocked_since) if blocked_since > 0 else 0.0,
-            heartbeat_seconds=now.age_of(front[Header.HEARTBEAT_AT]),
+            heartbeat_seconds=now.age_of(header[Header.HEARTBEAT_AT]),
             ended_seconds=None if page.ended_at is None else now.monotonic - page.ended_at,
             error=identity.exception,
             stack=progress.stack(contents),
@@ -127,7 +127,7 @@ class RankTracker:
         )
 
     def _idle_seconds(self, groups: tuple[GroupState, ...], now: Moment) -> float:
-        progress_at = self.page.contents.front[Header.PROGRESS_AT]
+        progress_at = self.page.contents.header[Header.PROGRESS_AT]
         # Collectives on steps that are not timed leave no time behind, only new numbers.
         if progress_at == self._progress_at and groups != self._groups:
             self._moved_at = now.monotonic

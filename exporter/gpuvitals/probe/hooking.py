@@ -33,7 +33,9 @@ def attach_once() -> None:
 def _attach(torch: ModuleType) -> None:
     from .attachment import Attachment
 
-    Attachment(torch).install()
+    attachment = Attachment(torch)
+    setattr(sys, _ATTACHED, attachment)
+    attachment.install()
 
 
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:

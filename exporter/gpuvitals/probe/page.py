@@ -31,6 +31,7 @@ from .formats.layout import (
     Step,
     TimedStep,
 )
+from .formats.proc_stat import parse_stat
 from .page_file import PageFile
 
 # Plain integers: looking up an enum member would double the cost of recording.
@@ -46,7 +47,7 @@ _ENQUEUED, _AT_STEP_END = int(Group.ENQUEUED), int(Group.AT_STEP_END)
 def process_identity() -> dict[str, Any]:
     """What tells this process from every other that the host has run."""
     with above_standard_streams, open("/proc/self/stat", "rb") as stat:
-        start_ticks = int(stat.read().rpartition(b")")[2].split()[19])
+        start_ticks = getattr(parse_stat(stat.read()), "start_ticks", 0)
     return {
         "pid": os.getpid(),
         "start_ticks": start_ticks,
@@ -171,14 +172,16 @@ class PageWriter:
         start = layout.SERIES_AT * layout.WORD + used * size
         return used + (used < layout.MAX_SERIES and self._file.reserve(start, size))
 
-    def signal(self, name: str) -> memoryview:
-        """Finds or adds a named slot: one word, which starts at 0."""
+    def set_signal(self, name: str, value: int) -> None:
+        """Writes a named slot, and adds it if it is new."""
+        if name in self._signals:
+            self._signals[name][0] = value
+            return
         with self._catalogue_lock:
-            if name not in self._signals:
-                slot = self._add("signals", {"name": name}, layout.MAX_SIGNALS)
-                self._signals[name] = self._row(layout.REGIONS.signals_at, 1, slot)
-                self._publish("signals", Header.SIGNALS)
-            return self._signals[name]
+            slot = self._add("signals", {"name": name}, layout.MAX_SIGNALS)
+            self._signals[name] = self._row(layout.REGIONS.signals_at, 1, slot)
+            self._signals[name][0] = value  # Before its name, so that no reader sees a zero.
+            self._publish("signals", Header.SIGNALS)
 
     def collective_series(self, group: int, op: str) -> Histogram:
         return self.series("collective", group=group, op=op)
@@ -230,6 +233,9 @@ class PageWriter:
     def set_phase(self, phase: int, now: int) -> None:
         self.words[_PHASE_SINCE] = now
         self.words[_PHASE] = phase
+
+    def work_done(self) -> int:
+        return self.words[_STEPS] + self.words[_BATCHES]
 
     def heartbeat(self, now: int) -> None:
         self.words[Header.HEARTBEAT_AT] = now

@@ -27,7 +27,7 @@ _KEEP_ENDED_SECONDS = 900.0
 _MAX_ENDED_PAGES = 256
 _MAX_ENDED_BYTES = 32 << 20
 _MAX_ENDED_SHARE = 1 / 8
-_DRAFT_SECONDS = 60.0  # A younger draft may belong to a rank that has yet to lock it.
+_TEMPORARY_SECONDS = 60.0  # A younger temporary file may belong to a rank that has yet to lock it.
 _MAX_ENTRIES = 1024  # This bounds a job's start-up. The next job clears the rest.
 _ENDED_MODE = 0o444
 _NAME = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.page(\.new)?")
@@ -87,7 +87,7 @@ def _ended_pages(folder: str, own: Collection[tuple[int, int]]) -> Iterator[_End
         noticed_at = status.st_mtime
         try:
             if path.endswith(DRAFT_SUFFIX):
-                if now - status.st_mtime < _DRAFT_SECONDS or not _has_ended(path):
+                if now - status.st_mtime < _TEMPORARY_SECONDS or not _has_ended(path):
                     continue
                 noticed_at = 0.0  # It is evidence of nothing.
             elif stat.S_IMODE(status.st_mode) != _ENDED_MODE:

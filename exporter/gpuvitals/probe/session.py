@@ -10,82 +10,63 @@ import os
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from . import rendezvous, stacks
-from .backward import Backward
+from .collectives.flight_recorder import FlightRecorderReader
 from .collectives.tracker import Collectives
+from .cuda.captures import CaptureGuard
 from .cuda.graphs import Graphs
 from .cuda.watch import CudaWatch
-from .exits import is_out_of_memory
 from .formats import layout
 from .formats.layout import Header
 from .page import PageWriter
 from .parts import UnavailableError
+from .process import Process
 from .steps import Steps
 
 if TYPE_CHECKING:
-    from .attachment import Attachment
-    from .rendezvous.meeting import Meeting, Membership
+    from .rendezvous.client import Membership, RendezvousClient
 
 HEARTBEAT_SECONDS = 0.25
 PAGE_TIMEOUT_SECONDS = 2.0
 _STALLED_AFTER = 500_000_000
 _STACK_EVERY = 1_000_000_000
 _READ_GROUPS_EVERY = 1_000_000_000  # While steps are ending. Otherwise at every heartbeat.
-_HOOK_COST = 30_000  # A step's hooks, apart from what is timed here.
 _OWN_COST = int(Header.OWN_COST)
 
 
 class Session:
-    def __init__(self, attachment: Attachment) -> None:
-        self.attachment = attachment
-        self.torch = attachment.torch
-        self.parts = attachment.parts
+    def __init__(self, process: Process) -> None:
+        self.process, self.torch, self.parts = process, process.torch, process.parts
         self.rank, self.world_size = _place(self.torch)
-        self.page = _open_page(_identity(self.torch, self.rank, self.world_size))
-        self.parts.report_to(self.page)
-        self.backward = Backward(attachment)
-        self.steps = Steps(self)
-        self.cuda = CudaWatch(self)
-        self.collectives = Collectives(self)
-        self.graphs = Graphs(self)
-        self._meeting: Meeting | None = None
+        self.page = page = _open_page(_identity(self.torch, self.rank, self.world_size))
+        self.parts.report_to(page)
+        guard = CaptureGuard(self.torch, process.captures)
+        self.cuda = CudaWatch(process, page, guard)
+        self.collectives = Collectives(process, page, guard)
+        self.steps = Steps(process, page, self.collectives, self.cuda)
+        self.graphs = Graphs(process, self.collectives, self.steps, guard)
+        self._flight_recorder = FlightRecorderReader(page, self.collectives.groups, self.parts)
+        self._rendezvous: RendezvousClient | None = None
         self._stack_at: int | None = None
         self._ending = threading.Event()
         self._reading_groups = threading.Lock()
-        self.parts.call("rendezvous", self._meet)
+        self.parts.call("rendezvous", self._join_rendezvous)
         self._thread = threading.Thread(target=self._run, name="gpuvitals-probe", daemon=True)
         self._thread.start()
         # A forked child of multiprocessing ends without running `atexit`.
         util: Any = sys.modules.get("multiprocessing.util")
         if util is not None and util.process.parent_process() is not None:
-            util.Finalize(None, attachment.at_exit, exitpriority=100)
-
-    def end_step(self, now: int) -> None:
-        call = self.parts.call
-        is_working = call("collectives", self.collectives.close_step)
-        number = self.page.end_step(now)
-        call("collectives", self.collectives.open_step, number + 1, now)
-        if not is_working:
-            call("cleanup", self.attachment.override.release_all)
-        self.upkeep(now)
-
-    def upkeep(self, began: int) -> None:
-        if began >= self.cuda.due_at:
-            self.parts.call("cuda", self.cuda.upkeep, began)
-        self.page.words[_OWN_COST] += time.monotonic_ns() - began + _HOOK_COST
+            util.Finalize(None, process.at_exit, exitpriority=100)
 
     def read_groups(self, now: int) -> None:
         if self._reading_groups.acquire(timeout=HEARTBEAT_SECONDS):
             try:
                 self.parts.call("collectives", self.collectives.groups.refresh)
-                self.parts.call("progress", self.collectives.poll_progress, now)
+                self.parts.call("progress", self._flight_recorder.poll, now)
             finally:
                 self._reading_groups.release()
-
-    def work_done(self) -> int:
-        return self.page.words[Header.STEPS] + self.page.words[Header.BATCHES]
 
     def end(self, code: int, error: BaseException | None) -> None:
         if self._ending.is_set():
@@ -98,6 +79,7 @@ class Session:
         self.read_groups(now)
         self.parts.call("collectives", self.collectives.finish, 0.0 if code else 2.0)
         self.parts.call("memory", self.cuda.read_allocator)
+        self._write_signals()
         if is_out_of_memory(error) and not self.page.words[Header.OUT_OF_MEMORY]:
             self.page.words[Header.OUT_OF_MEMORY] = 1
         self.page.set_stack(stacks.of_traceback(error.__traceback__) if error else [], now)
@@ -113,10 +95,18 @@ class Session:
             if not stepping or now - read_at >= _READ_GROUPS_EVERY:
                 read_at = now
                 self.read_groups(now)
+            self._write_signals()
             self.parts.call("stack", self._note_stack, now)
             self.parts.call("rendezvous", self._follow_process_group)
             spent, before = time.thread_time_ns(), spent
             self.page.words[_OWN_COST] += spent - before
+
+    def _write_signals(self) -> None:
+        for slot, read in list(self.process.signals.items()):
+            self.parts.call(slot, self._write_signal, slot, read)
+
+    def _write_signal(self, slot: str, read: Callable[[], int]) -> None:
+        self.page.set_signal(slot, read())
 
     def _note_issued(self, before: int, now: int) -> int:
         """A new collective is progress, also on a step on which none is intercepted."""
@@ -132,7 +122,7 @@ class Session:
                 self.page.set_stack([], now)
         elif self._stack_at is None or now - self._stack_at >= _STACK_EVERY:
             self._stack_at = now
-            self.page.set_stack(stacks.of_thread(self.steps.thread), now)
+            self.page.set_stack(stacks.of_thread(self.process.training_thread), now)
 
     def _follow_process_group(self) -> None:
         """The first batch can come before the process group, which has the last word on rank."""
@@ -140,12 +130,12 @@ class Session:
         if place is not None and place != (self.rank, self.world_size):
             self.rank, self.world_size = place
             self.page.update_identity(rank=self.rank, world_size=self.world_size)
-            self._meet()
+            self._join_rendezvous()
 
-    def _meet(self) -> None:
-        if self._meeting is not None:
-            self._meeting.cancel()
-        self._meeting = rendezvous.start(self.rank, self.world_size, self._publish)
+    def _join_rendezvous(self) -> None:
+        if self._rendezvous is not None:
+            self._rendezvous.cancel()
+        self._rendezvous = rendezvous.start(self.rank, self.world_size, self._publish)
 
     def _publish(self, membership: Membership) -> None:
         roster = base64.b64encode(membership.roster).decode()
@@ -154,6 +144,10 @@ class Session:
             self.parts.off("rendezvous", membership.error)
         else:
             self.parts.on("rendezvous")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    return type(error).__name__ == "OutOfMemoryError"
 
 
 def _open_page(identity: dict[str, Any]) -> PageWriter:

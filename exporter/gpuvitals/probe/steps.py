@@ -5,17 +5,19 @@ from __future__ import annotations
 import sys
 import threading
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .collectives.timeline import Awaits
+from .collectives.timeline import Awaits, Wait
+from .collectives.tracker import Collectives
+from .cuda.watch import CudaWatch
 from .formats.layout import Header, Phase
-
-if TYPE_CHECKING:
-    from .collectives.timeline import Wait
-    from .session import Session
+from .page import PageWriter
+from .process import Process
+from .torch_compat import backward_pass
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
-_PHASE = int(Header.PHASE)
+_PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
+_HOOK_COST = 30_000  # An estimate for the hooks of a step, apart from what is timed here.
 _MAX_FOLLOWERS = 65536  # A job may have one optimizer for each parameter.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
@@ -23,10 +25,12 @@ _ROUNDS_OF_CALLBACKS = 3
 
 
 class Steps:
-    def __init__(self, session: Session) -> None:
-        self.thread = threading.main_thread().ident  # Then whichever steps the optimizer.
-        self._session = session
-        self._page = session.page
+    def __init__(
+        self, process: Process, page: PageWriter, collectives: Collectives, cuda: CudaWatch
+    ) -> None:
+        self.optimizers_in_capture: list[int] = []
+        self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
+        self._guarded = process.parts.call
         self._leader: int | None = None
         self._followers: set[int] = set()
         self._depth = 0
@@ -38,8 +42,8 @@ class Steps:
     def optimizer_started(self) -> None:
         # A step that raised has left the depth too high; only the stack can tell.
         self._depth = self._depth + 1 if self._depth and _optimizer_steps_on_stack() > 1 else 1
-        if self._session.backward.number() is None:  # Otherwise this may be autograd's thread.
-            self.thread = threading.get_ident()
+        if backward_pass() is None:  # Otherwise this may be autograd's thread.
+            self._process.training_thread = threading.get_ident()
         self._page.set_phase(_OPTIMIZER, monotonic_ns())
 
     def optimizer_finished(self, optimizer: int) -> None:
@@ -47,21 +51,32 @@ class Steps:
         if self._depth:
             return
         self._page.set_phase(_COMPUTE, monotonic_ns())
-        if self._session.attachment.interlocks.captures:  # It will step when the graph is replayed.
-            self._session.graphs.optimizers_in_capture.append(optimizer)
+        if self._process.captures:  # It will step when the graph is replayed.
+            self.optimizers_in_capture.append(optimizer)
         else:
             self.optimizer_stepped(optimizer)
 
     def optimizer_stepped(self, optimizer: int) -> None:
         if self._leads(optimizer):
-            in_backward = self._session.backward.number() is not None
+            in_backward = backward_pass() is not None
             self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
 
-    def _end_step(self, rounds: int) -> None:
+    def _end_step(self, rounds: int = 0) -> None:
         if rounds:
-            self._session.backward.at_end("steps", self._end_step, rounds - 1)
-        else:
-            self._session.end_step(monotonic_ns())
+            self._process.at_end_of_backward("steps", self._end_step, rounds - 1)
+            return
+        now = monotonic_ns()
+        is_working = self._guarded("collectives", self._collectives.close_step)
+        number = self._page.end_step(now)
+        self._guarded("collectives", self._collectives.open_step, number + 1, now)
+        if not is_working:
+            self._guarded("cleanup", self._process.dispatcher.release_all)
+        self.upkeep(now)
+
+    def upkeep(self, began: int) -> None:
+        if began >= self._cuda.due_at:
+            self._guarded("cuda", self._cuda.upkeep, began)
+        self._page.words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
 
     def _leads(self, optimizer: int) -> bool:
         """The first optimizer to step marks the steps, until another steps twice without it."""
@@ -76,8 +91,8 @@ class Steps:
 
     def loader_entered(self) -> bool:
         """False for a wait that is not the job's: inside another, or on a prefetching thread."""
-        if threading.get_ident() != self.thread:
-            self._session.parts.on("dataloader", "a loader read by another thread is not timed")
+        if threading.get_ident() != self._process.training_thread:
+            self._process.parts.on("dataloader", "a loader read by another thread is not timed")
             return False
         if self._in_loader:
             return False
@@ -86,10 +101,9 @@ class Steps:
             self._batch_used()
         self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
         self._page.set_phase(_LOADER, monotonic_ns())
-        collectives = self._session.collectives
-        if collectives.timer.step is not None:
-            guarded = self._session.parts.call
-            self._loader_wait = guarded("collectives", collectives.open_wait, Awaits.LOADER)
+        if self._collectives.timer.step is not None:
+            open_wait = self._collectives.open_wait
+            self._loader_wait = self._guarded("collectives", open_wait, Awaits.LOADER)
         self._in_loader = True  # Last, since an interrupt before here skips `loader_left`.
         return True
 
@@ -99,20 +113,17 @@ class Steps:
         self._batch_in_hand = batches > 0
         wait, self._loader_wait = self._loader_wait, None
         if wait is not None:
-            self._session.parts.call(
-                "collectives", self._session.collectives.timer.close_wait, wait
-            )
+            self._guarded("collectives", self._collectives.timer.close_wait, wait)
         self._page.loader_waited(now - began, now, batches)
         self._page.set_phase(self._phase_before_loader, now)
 
     def _batch_used(self) -> None:
-        session = self._session
-        trains = self._leader is not None or session.attachment.has_optimizer
+        trains = self._leader is not None or self._process.has_optimizer
         # A pass that one rank makes alone would put its step numbers out of line with the rest.
-        if trains or session.parts.call("collectives", session.collectives.working_alone):
-            session.upkeep(monotonic_ns())
+        if trains or self._guarded("collectives", self._collectives.working_alone):
+            self.upkeep(monotonic_ns())
         else:
-            session.parts.call("steps", session.end_step, monotonic_ns())
+            self._guarded("steps", self._end_step)
 
 
 def _optimizer_steps_on_stack() -> int:

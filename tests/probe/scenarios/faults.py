@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from gpuvitals.probe import session, steps, watch
-from gpuvitals.probe.collectives import call, recorder, sampling, timer, tracker
+from gpuvitals.probe.collectives import call, flight_recorder, sampling, timer, tracker
 from gpuvitals.probe.page import PageWriter
 from tests.probe.scenarios.runner import folder, join_group, main, own_page, scenario, until
 
@@ -64,8 +64,8 @@ broken(tracker.Collectives, "issued")
 broken(timer.Timer, "open_wait")
 broken(timer.Timer, "close_wait")
 broken(call.HostCall, "end")
-broken(recorder.Recorder, "poll")
-broken(session.Session, "_meet")
+broken(flight_recorder.FlightRecorderReader, "poll")
+broken(session.Session, "_join_rendezvous")
 
 
 @scenario

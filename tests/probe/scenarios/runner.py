@@ -1,7 +1,6 @@
 """Runs each scenario in a fork of one process, since importing torch takes seconds."""
 
 import faulthandler
-import gc
 import json
 import multiprocessing
 import os
@@ -44,8 +43,12 @@ def own_page():
     return until(lambda: page_of(os.getpid()))
 
 
+def attachment():
+    return sys._gpuvitals_probe_attached
+
+
 def probe_state():
-    return next(item for item in gc.get_objects() if type(item).__name__ == "Attachment")
+    return attachment().recorder
 
 
 def until(check, meanwhile=lambda: time.sleep(0.02)):

@@ -1,8 +1,10 @@
 """One-process jobs that start the probe with `watch()`."""
 
+import _thread
 import atexit
 import contextlib
 import copy
+import functools
 import gc
 import multiprocessing
 import os
@@ -18,6 +20,7 @@ from torch.utils.data import DataLoader
 
 from gpuvitals.probe import watch
 from tests.probe.scenarios.runner import (
+    attachment,
     join_group,
     main,
     own_page,
@@ -245,8 +248,8 @@ def collective_out_of_sight():
     join_group()
     train(range(1))
     probe = probe_state()
-    probe.parts.failed.add("progress")
-    probe.override.release_all()
+    probe.process.parts.failed.add("progress")
+    probe.process.dispatcher.release_all()
     stepped = own_page().header["progress_at"]
     dist.all_reduce(torch.ones(1))
     until(lambda: own_page().header["progress_at"] > stepped)
@@ -297,7 +300,7 @@ def interrupted_inside_the_probe():
     watch()
     optimizer, batches, caught = tiny_optimizer(), iter(DataLoader(range(9))), []
     session = probe_state().session
-    session.upkeep = lambda now: signal.raise_signal(signal.SIGUSR1)
+    session.steps.upkeep = lambda now: signal.raise_signal(signal.SIGUSR1)
     for handler in (preempted, lambda *_: 1 / 0, signal.default_int_handler):
         signal.signal(signal.SIGUSR1, handler)
         next(batches)
@@ -305,16 +308,55 @@ def interrupted_inside_the_probe():
             next(batches)
         except BaseException as error:
             caught.append(type(error).__name__)
-    del session.upkeep
+    del session.steps.upkeep
     train(batches, optimizer)
     return caught
+
+
+@scenario
+def collects_garbage():
+    """The finalizer runs inside the collector, and so lengthens its pause by a known time."""
+
+    class Slow:
+        def __del__(self):
+            time.sleep(0.2)
+
+    watch()
+    train(range(1))
+    gc.disable()
+    began, cycle = time.monotonic_ns(), Slow()
+    cycle.itself, before = cycle, probe_state().process.signals["gc"]()
+    del cycle
+    gc.collect()
+    return before, time.monotonic_ns() - began
+
+
+@scenario
+def interrupted_during_a_collection():
+    watch()
+    train(range(1))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Sent from C, so that no Python code handles it before the collector's last callbacks run.
+    gc.callbacks.insert(0, functools.partial(getattr, SignalAtStop()))
+    try:
+        gc.collect()
+        time.sleep(0)
+    except KeyboardInterrupt:
+        return "interrupted"
+    finally:
+        del gc.callbacks[0]
+
+
+class SignalAtStop:
+    start = None
+    stop = property(functools.partial(next, map(_thread.interrupt_main, [signal.SIGINT])))
 
 
 @scenario
 def pickled():
     watch()
     destroy = dist.destroy_process_group
-    probe_state()._hook()  # As when the job imports the compiler later.
+    attachment().hide_from_compiler(torch._dynamo)  # As when the job imports the compiler later.
     things = (destroy, sys.exit, tiny_optimizer(), DataLoader(range(3)))
     *functions, optimizer, loader = pickle.loads(pickle.dumps(copy.deepcopy(things)))
     train(loader, optimizer)

@@ -32,7 +32,9 @@ class Folders:
         self._newcomers: set[int] = set()
         self._gpu_pids: set[int] = set()
         self._to_visit: list[int] = []
-        self._stuck: dict[_Tour, str | None] = {}  # And the namespace that each is stuck in.
+        self._stuck: dict[
+            _ContainerScanThread, str | None
+        ] = {}  # And the namespace that each is stuck in.
         self._search_at = self._forget_at = 0.0
 
     def open_each(self, now: float, gpu_pids: Iterable[int] = ()) -> Iterator[int]:
@@ -57,14 +59,14 @@ class Folders:
                 os.close(descriptor)
 
     def _visit_containers(self, visited: Visited) -> list[int]:
-        self._stuck = {tour: name for tour, name in self._stuck.items() if tour.is_alive()}
+        self._stuck = {scan: name for scan, name in self._stuck.items() if scan.is_alive()}
         pids = [p for p in self._to_visit if self._namespace_of.get(p) not in self._stuck.values()]
         if not pids or len(self._stuck) >= MAX_STUCK:
             return []
-        tour = _Tour(self._procfs, pids, visited)
-        found, left = tour.within(PATIENCE)
+        scan = _ContainerScanThread(self._procfs, pids, visited)
+        found, left = scan.within(PATIENCE)
         if left:
-            self._stuck[tour] = self._namespace_of.get(left[0])
+            self._stuck[scan] = self._namespace_of.get(left[0])
         self._to_visit = [*dict.fromkeys(found.values()), *left]  # At every sample.
         return list(found)
 
@@ -91,7 +93,7 @@ class Folders:
             return ""
 
 
-class _Tour(threading.Thread):
+class _ContainerScanThread(threading.Thread):
     """Opens folders in containers. A root on FUSE or NFS can block the thread that enters it."""
 
     def __init__(self, procfs: str, pids: list[int], visited: Visited) -> None:

@@ -64,7 +64,7 @@ class Text(NamedTuple):
 class Contents(NamedTuple):
     """A page at one moment."""
 
-    front: Words  # The header.
+    header: Words
     text: Text
     series: dict[notes.SeriesKey, Totals]
     groups: list[Words]
@@ -120,7 +120,7 @@ class PageReader:
         return [step for step in steps if _is_possible(step)][-RECENT_STEPS:]
 
     def _timed_steps(self, contents: Contents) -> Iterator[TimedStep]:
-        end = contents.front[Header.TIMED_STEPS]
+        end = contents.header[Header.TIMED_STEPS]
         first, self._next_entry = max(self._next_entry, end - RECENT_STEPS), end
         width = Step.GROUPS + len(contents.groups) * layout.STEP_GROUP_WORDS
         for index in range(first, end):
@@ -136,8 +136,8 @@ class PageReader:
             )
 
     def _version1_steps(self, contents: Contents) -> Iterator[TimedStep]:
-        newest = contents.front[Header.STEPS]
-        reach = min(layout.RING_STEPS - 2, RECENT_STEPS * max(contents.front[Header.STRIDE], 1))
+        newest = contents.header[Header.STEPS]
+        reach = min(layout.RING_STEPS - 2, RECENT_STEPS * max(contents.header[Header.STRIDE], 1))
         for number in range(max(self._next_entry, newest - reach, 1), newest + 1):
             entry = self._ring_entry(number, self._regions.step_words)
             if version1.is_pending(entry) and newest - number < reach - 1:
@@ -178,15 +178,15 @@ class PageReader:
         return data
 
     def _read(self) -> Contents:
-        front = _HEADER.unpack(self._bytes(0, _HEADER.size))
-        if (front[Header.MAGIC], front[Header.VERSION]) != (layout.MAGIC, self._version):
+        header = _HEADER.unpack(self._bytes(0, _HEADER.size))
+        if (header[Header.MAGIC], header[Header.VERSION]) != (layout.MAGIC, self._version):
             raise ValueError("not a page")
-        counters = tuple([front[field] for field in _COUNTERS])
+        counters = tuple([header[field] for field in _COUNTERS])
         if any(map(int.__lt__, counters, self._counters)):
             raise ValueError("a counter fell")
-        if min([front[field] for field in _TIMES]) < 0:
+        if min([header[field] for field in _TIMES]) < 0:
             raise ValueError("a time is negative")
-        text = self._read_text(front)
+        text = self._read_text(header)
         series: dict[notes.SeriesKey, Totals] = {}
         for slot, key in enumerate(text.catalogue.series):
             # A job that makes its process group anew has two slots with one key.
@@ -198,17 +198,17 @@ class PageReader:
             unknown = (UNKNOWN,) * (layout.GROUP_WORDS - version1.GROUP_FIELDS)
             groups = [row[: version1.GROUP_FIELDS] + unknown for row in groups]
         devices = self._table(regions.devices_at, layout.DEVICE_WORDS, len(catalogue.devices))
-        slots = {name: front[word] for name, word in _HEADER_SLOTS.items()}
+        slots = {name: header[word] for name, word in _HEADER_SLOTS.items()}
         values = self._table(
             regions.signals_at, 1, min(len(catalogue.signals), regions.max_signals)
         )
         slots.update(
             (name, value) for name, (value,) in zip(catalogue.signals, values, strict=False)
         )
-        return Contents(front, text, series, groups, devices, slots)
+        return Contents(header, text, series, groups, devices, slots)
 
-    def _read_text(self, front: Words) -> Text:
-        known, written = self._text, front[Header.NOTES_WRITTEN]
+    def _read_text(self, header: Words) -> Text:
+        known, written = self._text, header[Header.NOTES_WRITTEN]
         if known is not None and written == self._notes_written:
             return known
         regions = self._regions
@@ -221,7 +221,7 @@ class PageReader:
         if known and known.catalogue.series != catalogue.series[: len(known.catalogue.series)]:
             raise ValueError("a series changed its meaning")
         # A slot is named before it is filled in, and counted in the header after.
-        groups, devices = max(front[Header.GROUPS], 0), max(front[Header.DEVICES], 0)
+        groups, devices = max(header[Header.GROUPS], 0), max(header[Header.DEVICES], 0)
         self._text = Text(
             identity,
             catalogue._replace(

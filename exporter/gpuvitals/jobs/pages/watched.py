@@ -83,22 +83,24 @@ class WatchedPage:
         self.new_steps += reader.new_steps(self.contents)
 
     def _heartbeat_age(self, now: Moment) -> float:
-        return now.age_of(self.contents.front[Header.HEARTBEAT_AT])
+        return now.age_of(self.contents.header[Header.HEARTBEAT_AT])
 
     def _life(self, alive: bool, now: Moment) -> Life:
-        farewell = self.contents.front[Header.EXIT]
-        if farewell != Exit.NONE:
-            return "finished" if farewell == Exit.CLEAN else "crashed"
+        exit_status = self.contents.header[Header.EXIT]
+        if exit_status != Exit.NONE:
+            return "finished" if exit_status == Exit.CLEAN else "crashed"
         if not alive:
             return "killed"
         is_late = self._heartbeat_age(now) > _HEARTBEAT_LATE
         return "stopped" if is_late and self._writer.is_stopped() else "running"
 
     def _end_time(self, now: Moment) -> float:
-        front = self.contents.front
-        last = max(front[Header.EXITED_AT], front[Header.HEARTBEAT_AT], front[Header.PROGRESS_AT])
+        header = self.contents.header
+        last = max(
+            header[Header.EXITED_AT], header[Header.HEARTBEAT_AT], header[Header.PROGRESS_AT]
+        )
         if last / 1e9 <= now.monotonic + _HEARTBEAT_LOST:
             return min(last / 1e9, now.monotonic)
         # From before a reboot, or a lie: only the wall clock can say.
-        last_unix = (front[Header.STARTED_AT_UNIX] + last - front[Header.STARTED_AT]) / 1e9
+        last_unix = (header[Header.STARTED_AT_UNIX] + last - header[Header.STARTED_AT]) / 1e9
         return now.monotonic - max(now.unix - last_unix, 0.0)

@@ -12,13 +12,12 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .. import torch_compat
 from ..stacks import of_frame
+from .call import DeviceCall
 from .clocks import Mark
-
-if TYPE_CHECKING:
-    from .call import DeviceCall
 
 # DDP replaces its buckets after the first or second backward pass. A tensor that is reduced for
 # the third time is therefore one that it keeps, and not a temporary of a communication hook.
@@ -68,7 +67,7 @@ class Buckets:
         if work is None or call.issue_mark is None:
             return
         try:
-            nanoseconds = round(work._get_duration() * 1e6)
+            nanoseconds = torch_compat.duration_of(work)
         except RuntimeError:  # It failed, or it was issued before timing was on.
             return
         call.ended_by = Mark(call.start_time(call.issue_mark) + nanoseconds)

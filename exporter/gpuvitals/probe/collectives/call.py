@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..formats.layout import Group as Field
 from ..formats.layout import Header, Phase
-from .clocks import Mark
-
-if TYPE_CHECKING:
-    from ..page import Histogram
-    from .groups import Group
-    from .operators import Operator
-    from .timeline import Wait
-    from .tracker import Collectives
+from ..page import Histogram, PageWriter
+from .clocks import HOST, Mark
+from .groups import Group
+from .operators import Operator
 
 _ENQUEUED, _LAST_OP = int(Field.ENQUEUED), int(Field.LAST_OP)
 _LAST_BYTES, _LAST_NUMBER = int(Field.LAST_BYTES), int(Field.LAST_NUMBER)
@@ -36,9 +32,9 @@ class Call:
     _native_before = 0
 
     def __init__(
-        self, tracker: Collectives, operator: Operator, group: Group, series: Histogram, size: int
+        self, page: PageWriter, operator: Operator, group: Group, series: Histogram, size: int
     ) -> None:
-        self.tracker, self.operator, self.group = tracker, operator, group
+        self.page, self.operator, self.group = page, operator, group
         self.series, self.size = series, size
         # Ranks do not all make the same sends and receives, so no group's time includes them.
         self.step_slot = group.slot if operator.numbered else None
@@ -73,8 +69,8 @@ class Call:
     def wait_began(self) -> None:
         """The job starts to wait for this call."""
 
-    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
-        self.ended_by = self.ended_by or wait.end
+    def wait_ended(self, start: Mark, end: Mark | None, succeeded: bool) -> None:
+        self.ended_by = self.ended_by or end
 
 
 class HostCall(Call):
@@ -82,31 +78,18 @@ class HostCall(Call):
 
     timed = True
     _phase_before: int | None = None
-    _ends_with_wait = True
+    ends_with_wait = True
 
     def __init__(self, *details: Any, on_cpu: bool) -> None:
         super().__init__(*details)
         self.on_cpu = on_cpu
         self._start = monotonic_ns()
-        if self.operator.name == "monitored_barrier_":  # The only one that blocks as it is issued.
+        if self.operator.name == "c10d::monitored_barrier_":  # Only it blocks as it is issued.
             self._block(self._start)
 
     def refused(self) -> None:
         self._unblock(monotonic_ns())
         super().refused()
-
-    def follow(self, future: Any) -> None:
-        """Ends the call when `future` completes, which may be long before the job waits.
-
-        This is for tensors on the CPU only. A callback on a future of CUDA tensors makes one of
-        torch's pooled streams wait, and keeps the allocator from reusing their memory.
-        """
-        self._ends_with_wait = False
-        self.tracker.awaiting_callback[self] = future
-        future.add_done_callback(self._future_done)
-
-    def leave_untimed(self) -> None:
-        self._ends_with_wait = False
 
     def wait_began(self) -> None:
         now = monotonic_ns()
@@ -114,42 +97,33 @@ class HostCall(Call):
         if not self.operator.numbered:  # A receive may be posted long before it is needed.
             self._start = now
 
-    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
-        if self._ends_with_wait:
+    def wait_ended(self, start: Mark, end: Mark | None, succeeded: bool) -> None:
+        if self.ends_with_wait:
             self.end(succeeded)
         self._unblock(monotonic_ns())
-        super().wait_ended(wait, succeeded)
+        super().wait_ended(start, end, succeeded)
 
     def end(self, succeeded: bool) -> None:
         now = monotonic_ns()
-        self._ends_with_wait = False
+        self.ends_with_wait = False
         if not succeeded:
             self.group.fail(self.number)
             return
         self.series.record_transfer(now - self._start, self.size)
         if self.number:
             self.group.completed(self.number)
-        if self.issue_mark is not None and self.tracker.timer.clock.ordinal is None:
+        if self.issue_mark is not None and self.issue_mark.stream == HOST:
             self.ended_by = Mark(now)
-        self.tracker.page.words[_PROGRESS_AT] = now
-
-    def _future_done(self, future: Any) -> None:
-        try:
-            future.value()
-            succeeded = True
-        except Exception:  # The job gets this error from its own wait.
-            succeeded = False
-        self.tracker.parts.call("collectives", self.end, succeeded)
-        self.tracker.awaiting_callback.pop(self, None)
+        self.page.words[_PROGRESS_AT] = now
 
     def _block(self, now: int) -> None:
-        page = self.tracker.page
+        page = self.page
         if page.words[_PHASE] != _COLLECTIVE:
             self._phase_before = page.words[_PHASE] or Phase.COMPUTE
             page.set_phase(_COLLECTIVE, now)
 
     def _unblock(self, now: int) -> None:
-        page = self.tracker.page
+        page = self.page
         if self._phase_before is not None and page.words[_PHASE] == _COLLECTIVE:
             page.set_phase(self._phase_before, now)
         self._phase_before = None
@@ -160,23 +134,19 @@ class DeviceCall(Call):
 
     timed = True
     bytes_timed: int | None = None  # Where it stands for other calls that were launched with it.
-    _wait: Wait | None = None
+    awaited_from: Mark | None = None  # Set while its time waits to be recorded.
 
-    def wait_ended(self, wait: Wait, succeeded: bool) -> None:
-        if self.ended_by is None and wait.end is not None:
-            self.ended_by = wait.end
-            if succeeded and self.bytes_timed != 0:
-                self._wait = wait
-                self.tracker.timer.unread.append(self)
+    def wait_ended(self, start: Mark, end: Mark | None, succeeded: bool) -> None:
+        if self.ended_by is None and end is not None:
+            self.ended_by = end
+            self.awaited_from = start if succeeded and self.bytes_timed != 0 else None
 
     def record(self) -> None:
         """Call once `ended_by` has its time."""
-        wait, issue = self._wait, self.issue_mark
-        self._wait = None  # It refers back to this call.
-        if wait is None or wait.end is None or issue is None:
-            return
-        if wait.start.at - issue.at < _AT_ONCE or _stood_still(wait.start, wait.end):
-            self.record_until(wait.end.at)
+        issue, start, end = self.issue_mark, self.awaited_from, self.ended_by
+        self.awaited_from = None
+        if issue and start and end and (start.at - issue.at < _AT_ONCE or _stood_still(start, end)):
+            self.record_until(end.at)
 
     def start_time(self, issue: Mark) -> int:
         """A group's collectives run one after another, so this one may have had to queue."""

@@ -10,10 +10,12 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ..cuda.watch import CudaWatch
+from .. import torch_compat
+from ..cuda.captures import CaptureGuard
+
+HOST = -1  # In place of a stream's id.
 
 MAX_UNREAD = 65536
 # CUDA gives the time between two events as a 32-bit float, which loses microseconds beyond this.
@@ -25,7 +27,7 @@ class Mark:
 
     __slots__ = ("at", "event", "made_at", "stream")
 
-    def __init__(self, made_at: int, stream: int = 0, event: Any = None) -> None:
+    def __init__(self, made_at: int, stream: int = HOST, event: Any = None) -> None:
         self.made_at = made_at  # On the host's clock.
         self.at = made_at if event is None else 0
         self.stream = stream
@@ -51,21 +53,20 @@ class HostClock:
         return contextlib.nullcontext()
 
     def current_stream(self) -> int:
-        return 0
+        return HOST
 
 
 class DeviceClock(HostClock):
-    def __init__(self, torch: Any, cuda: CudaWatch, ordinal: int) -> None:
-        self.ordinal = ordinal
+    def __init__(self, torch: Any, cuda: CaptureGuard, ordinal: int) -> None:
+        self.ordinal = self._ordinal = ordinal
         self._torch, self._cuda = torch, cuda
-        self._current = torch._C._cuda_getCurrentStream
         self._streams: dict[int, Any] = {}
         self._unread: deque[Mark] = deque()
         self._spare_events: list[Any] = []
         self._origin: tuple[Any, int] | None = None  # An event, and the time that we gave it.
 
     def current_stream(self) -> int:
-        return self._current(self.ordinal)[0]  # type: ignore[no-any-return]
+        return torch_compat.current_stream_id(self._ordinal)
 
     def mark(self) -> Mark | None:
         """None during a graph capture, which would take the event in, and past the limit."""
@@ -77,7 +78,7 @@ class DeviceClock(HostClock):
         try:
             event = self._spare_events.pop()
         except IndexError:
-            event = self._torch._C._CudaEventBase(enable_timing=True)
+            event = torch_compat.timing_event()
         event.record(self._streams[stream])
         mark = Mark(monotonic_ns(), stream, event)
         self._unread.append(mark)

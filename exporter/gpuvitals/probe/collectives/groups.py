@@ -6,11 +6,13 @@ intercepted. Groups are held weakly: the job must be able to destroy them.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections import deque
 from typing import Any
 
+from .. import torch_compat
 from ..formats.layout import OPS, UNKNOWN, Header
 from ..formats.layout import Group as Field
 from ..page import Histogram, PageWriter
@@ -22,7 +24,9 @@ _REMEMBERED_CALLS = 1024  # About as many as a host can be ahead of its GPU.
 class Group:
     """One backend of a process group. It takes a place on the page when it is first used."""
 
-    def __init__(self, groups: Groups, process_group: Any, backend: str, device: Any) -> None:
+    def __init__(
+        self, groups: Groups, process_group: Any, backend: str, device: str | None
+    ) -> None:
         self.process_group = weakref.ref(process_group)
         self.backend = backend
         self.size: int = process_group.size()
@@ -52,8 +56,8 @@ class Group:
         if counter is None:
             return 0
         if self._device is not None:
-            counter = counter._get_backend(self._device)
-        return counter._get_sequence_number_for_group()  # type: ignore[no-any-return]
+            counter = torch_compat.backend_for(counter, self._device)
+        return torch_compat.sequence_number(counter)
 
     def refresh(self) -> int:
         """Brings ENQUEUED up to date and returns it. Any thread may call this."""
@@ -72,16 +76,13 @@ class Group:
         self.offset += collectives
         self.row[_ENQUEUED] += collectives
 
-    def cuda_backend(self) -> Any:
-        process_group = self.process_group()
-        backend = process_group and process_group._get_backend(self._groups.torch.device("cuda"))
-        return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it.
-
     def enable_timing_by_torch(self) -> None:
         """For good: torch then records one more CUDA event for each of the group's collectives."""
-        if not self.timed_by_torch and self.backend == "nccl":
+        process_group = self.process_group()
+        if process_group is not None and not self.timed_by_torch and self.backend == "nccl":
             self.timed_by_torch = True
-            self.cuda_backend()._enable_collectives_timing()
+            with contextlib.suppress(RuntimeError):  # Another backend of the group may refuse.
+                torch_compat.enable_timing(process_group)
 
     def fail(self, number: int) -> None:
         """The Flight Recorder counts a failed collective as completed. We do not."""
@@ -103,7 +104,7 @@ class Groups:
         self.all_count_themselves = True
         # During a graph capture: the groups that were seen to send or receive in it.
         self.captured: dict[Group, int] | None = None
-        self.torch, self._page = torch, page
+        self._page = page
         self._available: bool = torch.distributed.is_available()
         self._known: dict[int, tuple[Group, Group]] = {}  # For CPU and for CUDA tensors.
         self._slots: dict[tuple[str, str, int], int] = {}
@@ -148,14 +149,11 @@ class Groups:
 
     def listed(self) -> list[Any]:
         """Never keep torch's own table: we outlive the interpreter, and so would its groups."""
-        return list(self.world().pg_backend_config) if self._available else []
-
-    def world(self) -> Any:
-        return self.torch.distributed.distributed_c10d._world
+        return list(torch_compat.world().pg_backend_config) if self._available else []
 
     def place(self, group: Group) -> None:
         process_group = group.process_group()
-        ranks = sorted(self.world().pg_group_ranks.get(process_group, ()))
+        ranks = sorted(torch_compat.world().pg_group_ranks.get(process_group, ()))
         with self._lock:
             if group.slot is not None or not ranks:
                 return
@@ -173,7 +171,7 @@ class Groups:
 
     def _learn(self, process_group: Any) -> tuple[Group, Group] | None:
         """None for a group that torch.distributed does not list, whose ranks are unknown."""
-        world = self.world()
+        world = torch_compat.world()
         config = world.pg_backend_config.get(process_group)
         if config is None or process_group not in world.pg_group_ranks:
             self._page.words[Header.DROPPED] += config is None
@@ -186,10 +184,9 @@ class Groups:
             if cpu == cuda:
                 pair = (Group(self, process_group, cpu, None),) * 2
             else:
-                device = self.torch.device
                 pair = (
-                    Group(self, process_group, cpu, device("cpu")),
-                    Group(self, process_group, cuda, device("cuda")),
+                    Group(self, process_group, cpu, "cpu"),
+                    Group(self, process_group, cuda, "cuda"),
                 )
                 pair[0].name += f":{cpu}"
             return self._known.setdefault(id(process_group), (pair[0], pair[1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .. import torch_compat
 from ..formats.layout import OPS
 
 # The operator, its name in metrics, the argument that holds the payload, and whether that is
@@ -60,15 +61,14 @@ class Operator(NamedTuple):
         return size * ranks if self.payload_is_share else size
 
 
-def known_operators(torch: Any) -> list[Operator]:
+def known_operators() -> list[Operator]:
     """Those of the tables above that this version of torch has."""
     found = []
     for numbered, table in ((True, _NUMBERED), (False, _UNNUMBERED)):
         for name, op, payload_at, is_share in table:
-            if hasattr(torch.ops.c10d, name):
-                schema = getattr(torch.ops.c10d, name).default._schema
-                names = [argument.name for argument in schema.arguments]
+            if overload := torch_compat.operator(f"c10d::{name}"):
+                names = torch_compat.argument_names(overload)
                 async_at = names.index("async_op") if "async_op" in names else None
                 places = (payload_at, is_share, names.index("process_group"), async_at)
-                found.append(Operator(name, op, OPS.index(op), *places, numbered))
+                found.append(Operator(f"c10d::{name}", op, OPS.index(op), *places, numbered))
     return found

@@ -12,13 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import Enum
-from typing import TYPE_CHECKING
 
 from ..formats.layout import TimedStep
-
-if TYPE_CHECKING:
-    from .call import Call
-    from .clocks import Mark
+from .call import Call
+from .clocks import Mark
 
 Interval = tuple[int, int]
 

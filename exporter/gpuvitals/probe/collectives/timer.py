@@ -9,16 +9,16 @@ from __future__ import annotations
 import threading
 from collections import deque
 from time import monotonic_ns, thread_time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..cuda.captures import CaptureGuard
 from ..formats.layout import Header
+from ..page import PageWriter
+from ..process import Process
+from ..torch_compat import backward_pass, work_address
 from .call import Call, DeviceCall
 from .clocks import DeviceClock, HostClock, Mark, has_time
 from .timeline import Awaits, Timeline, Wait
-from .waits import work_address
-
-if TYPE_CHECKING:
-    from ..session import Session
 
 _READ_EVERY = 100_000_000  # Within a step, so that a loop with no steps is reported too.
 _MAX_UNFINISHED_STEPS = 2048
@@ -27,14 +27,14 @@ _OWN_COST = int(Header.OWN_COST)
 
 
 class Timer:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, process: Process, page: PageWriter, guard: CaptureGuard) -> None:
         self.clock = HostClock()  # A GPU's, from the first collective on one.
         self.step: Timeline | None = None
         self.is_on = False  # Whether the hooks on waits have anything to do.
         self.spent = 0  # CPU time, which is what a longer stride saves.
-        self.unread: deque[DeviceCall] = deque()  # Awaited, but the GPU has not got that far.
-        self._session, self._page = session, session.page
-        self._buckets = session.attachment.buckets
+        self._unread: deque[DeviceCall] = deque()  # Awaited, but the GPU has not got that far.
+        self._process, self._page, self._guard = process, page, guard
+        self._buckets = process.buckets
         self._unfinished: deque[Timeline] = deque(maxlen=_MAX_UNFINISHED_STEPS)
         self._awaitable: dict[int, list[Call]] = {}
         self._batches: dict[int, list[DeviceCall]] = {}  # By process group, while it coalesces.
@@ -64,7 +64,7 @@ class Timer:
         if self.step is not None:
             self.step.whole = False
         if self.clock.ordinal is None:
-            self.clock = DeviceClock(self._session.torch, self._session.cuda, ordinal)
+            self.clock = DeviceClock(self._process.torch, self._guard, ordinal)
         return self.clock.ordinal == ordinal
 
     def skip_call(self) -> None:
@@ -103,7 +103,7 @@ class Timer:
             self._enclosing[1].calls.append(call)
             if isinstance(call, DeviceCall):
                 call.bytes_timed = 0  # That wait has copies in it too.
-        elif self.step is not None and (backward := self._session.backward.number()) is not None:
+        elif self.step is not None and (backward := backward_pass()) is not None:
             self._add_to_backward(backward, call)
             if isinstance(call, DeviceCall) and tensors:
                 self._buckets.issued(call, tensors[0], work)
@@ -156,7 +156,7 @@ class Timer:
         self.spent += nanoseconds
 
     def has_unread(self) -> bool:
-        return bool(self._unfinished or self.unread)
+        return bool(self._unfinished or self._unread)
 
     def read(self) -> None:
         """Records the calls and steps that the GPU has finished."""
@@ -165,8 +165,8 @@ class Timer:
             return
         try:
             with self.clock.polled():
-                while self.unread and has_time(self.unread[0].ended_by):
-                    call = self.unread.popleft()
+                while self._unread and has_time(self._unread[0].ended_by):
+                    call = self._unread.popleft()
                     self._buckets.record(call)
                     call.record()
             while self._unfinished and has_time(self._unfinished[0].end):
@@ -189,26 +189,28 @@ class Timer:
     def _end_wait(self, wait: Wait, succeeded: bool) -> None:
         wait.end = self._mark()
         for call in wait.calls:
-            call.wait_ended(wait, succeeded)
+            call.wait_ended(wait.start, wait.end, succeeded)
+            if isinstance(call, DeviceCall) and call.awaited_from is wait.start:
+                self._unread.append(call)
 
     def _add_to_backward(self, number: int, call: Call) -> None:
         """DDP waits for its buckets in one of the callbacks that end a backward pass."""
         if self._backward is None or self._backward[0] != number:
             self._backward = (number, [])
-            self._session.backward.at_end("collectives", self._backward_ends, self._backward[1])
+            self._process.at_end_of_backward("collectives", self._backward_ends, self._backward[1])
         self._backward[1].append(call)
 
     def _backward_ends(self, calls: list[Call]) -> None:
         self._backward = None
         if wait := self.open_wait(Awaits.ANYTHING):
-            self._session.backward.at_end("collectives", self._backward_ended, wait, calls)
+            self._process.at_end_of_backward("collectives", self._backward_ended, wait, calls)
 
     def _backward_ended(self, wait: Wait, calls: list[Call]) -> None:
         self.close_wait(wait)
         for call in calls:
             if isinstance(call, DeviceCall) and self._buckets.holds(call):
                 call.ended_by = wait.end
-                self.unread.append(call)
+                self._unread.append(call)
 
     def _mark(self) -> Mark | None:
         mark = self.clock.mark()
@@ -218,6 +220,5 @@ class Timer:
 
     def _in_the_step(self) -> bool:
         """A collective of another thread, such as a checkpoint writer's, holds no step up."""
-        session = self._session
-        is_training_thread = threading.get_ident() == session.steps.thread
-        return is_training_thread or session.backward.number() is not None
+        is_training_thread = threading.get_ident() == self._process.training_thread
+        return is_training_thread or backward_pass() is not None

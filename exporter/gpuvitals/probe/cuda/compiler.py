@@ -58,6 +58,6 @@ def _store(built: str, cached: str) -> None:
     if not os.path.isabs(cached):
         raise FileNotFoundError("there is no home folder")
     os.makedirs(os.path.dirname(cached), mode=0o700, exist_ok=True)
-    draft = f"{cached}.{os.urandom(8).hex()}"
-    shutil.copy(built, draft)
-    os.replace(draft, cached)
+    temporary = f"{cached}.{os.urandom(8).hex()}"
+    shutil.copy(built, temporary)
+    os.replace(temporary, cached)

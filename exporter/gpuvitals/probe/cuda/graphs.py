@@ -11,16 +11,16 @@ import weakref
 from collections import deque
 from ctypes import c_void_p
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ..collectives.timeline import Awaits
+from ..collectives.groups import Group
+from ..collectives.timeline import Awaits, Wait
+from ..collectives.tracker import Collectives
 from ..formats.layout import Header
-from .driver import NOT_READY, Driver
-
-if TYPE_CHECKING:
-    from ..collectives.groups import Group
-    from ..collectives.timeline import Wait
-    from ..session import Session
+from ..process import Process
+from ..steps import Steps
+from .captures import CaptureGuard
+from .driver import NOT_READY
 
 _EVENT_EVERY = 8  # Replays.
 _MAX_EVENTS = 512
@@ -34,26 +34,23 @@ class Captured(NamedTuple):
 
 
 class Graphs:
-    def __init__(self, session: Session) -> None:
-        self.optimizers_in_capture: list[int] = []
-        self._session = session
+    def __init__(
+        self, process: Process, collectives: Collectives, steps: Steps, guard: CaptureGuard
+    ) -> None:
+        self._process, self._collectives, self._steps = process, collectives, steps
+        self._guard, self._words = guard, collectives.page.words
         self._contents: weakref.WeakKeyDictionary[Any, Captured] = weakref.WeakKeyDictionary()
         self._backlog: Backlog | None = None
         self._replays = 0
 
-    def capture_began(self) -> None:
-        self._session.collectives.groups.capture_began()
-
     def capture_ended(self, graph: Any) -> None:
-        captured = Captured(
-            self.optimizers_in_capture, self._session.collectives.groups.capture_ended()
-        )
-        self._contents[graph], self.optimizers_in_capture = captured, []
-        if captured.collectives:
-            self._session.parts.on("collectives", "those in CUDA graphs are counted, but not timed")
+        optimizers, self._steps.optimizers_in_capture = self._steps.optimizers_in_capture, []
+        self._contents[graph] = Captured(optimizers, self._collectives.groups.capture_ended())
+        if self._contents[graph].collectives:
+            self._process.parts.on("collectives", "those in CUDA graphs are counted, but not timed")
 
     def replay_began(self, graph: Any) -> Wait | None:
-        captured, collectives = self._contents.get(graph), self._session.collectives
+        captured, collectives = self._contents.get(graph), self._collectives
         if captured is None or not captured.collectives:
             return None
         for group, count in captured.collectives.items():
@@ -64,17 +61,16 @@ class Graphs:
         return collectives.open_wait(Awaits.GRAPH)
 
     def replay_ended(self, graph: Any, wait: Wait | None) -> None:
-        session = self._session
         if wait is not None:
-            session.collectives.timer.close_wait(wait)
-        session.page.words[_PROGRESS_AT] = monotonic_ns()
+            self._collectives.timer.close_wait(wait)
+        self._words[_PROGRESS_AT] = monotonic_ns()
         self._replays += 1
         if self._replays % _EVENT_EVERY == 0:
-            self._backlog = self._backlog or Backlog(session)
+            self._backlog = self._backlog or Backlog(self._process, self._words, self._guard)
             self._backlog.add_event()
         captured = self._contents.get(graph)
         for optimizer in captured.optimizers if captured else ():
-            session.parts.call("steps", session.steps.optimizer_stepped, optimizer)
+            self._process.parts.call("steps", self._steps.optimizer_stepped, optimizer)
 
     def stop(self) -> None:
         if self._backlog is not None:
@@ -89,8 +85,8 @@ class Backlog:
     nothing else.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._driver = session, Driver()
+    def __init__(self, process: Process, words: memoryview, guard: CaptureGuard) -> None:
+        self._process, self._words, self._guard, self._driver = process, words, guard, guard.driver
         self._current = self._driver.current_context()
         self._events: deque[Any] = deque()
         self._unreached: deque[int] = deque(maxlen=_MAX_EVENTS)  # Their handles.
@@ -99,10 +95,10 @@ class Backlog:
         self._thread.start()
 
     def add_event(self) -> None:
-        cuda = self._session.torch.cuda
+        cuda = self._process.torch.cuda
         if self._current is None or cuda.current_device() != self._current[1]:
             return
-        if not self._session.cuda.capturing():
+        if not self._guard.capturing():
             event = self._events.popleft() if len(self._events) == _MAX_EVENTS else cuda.Event()
             event.record()
             self._events.append(event)
@@ -113,15 +109,15 @@ class Backlog:
         self._thread.join(1.0)
 
     def _run(self) -> None:
-        words, library = self._session.page.words, self._driver.library
+        words, library = self._words, self._driver.library
         if self._current is None or not hasattr(library, "cuEventQuery"):
             return
         while not self._stopping.wait(_POLL_SECONDS):
             if self._unreached and monotonic_ns() - words[_PROGRESS_AT] > _POLL_SECONDS * 1e9:
-                self._session.parts.call("graphs", self._poll, self._current[0])
+                self._process.parts.call("graphs", self._poll, self._current[0])
 
     def _poll(self, context: int) -> None:
-        driver, words = self._driver, self._session.page.words
+        driver, words = self._driver, self._words
         driver.call("cuCtxSetCurrent", c_void_p(context))
         reached = 0
         with driver.ignoring_captures():

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import os
 import time
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from .. import LAUNCH_METHODS
+from .. import LAUNCH_METHODS, torch_compat
 from ..formats.layout import UNKNOWN, Device, Header
+from ..page import PageWriter
 from ..parts import UnavailableError
+from ..process import Process
 from .canary import Canary
-from .driver import Driver
-from .interlocks import launch_method
+from .captures import CaptureGuard
 
 if TYPE_CHECKING:
-    from ..session import Session
     from .cupti import Cupti
 
 READ_EVERY = 1_000_000_000
 
 
+def launch_method() -> str:
+    method = os.environ.get("GPUVITALS_LAUNCH_METHOD") or "auto"
+    return "canary" if method == "auto" else method
+
+
 class CudaWatch:
-    def __init__(self, session: Session) -> None:
-        self._torch, self._cuda = session.torch, session.torch.cuda
-        self._page, self._parts = session.page, session.parts
-        self._interlocks = session.attachment.interlocks
+    def __init__(self, process: Process, page: PageWriter, guard: CaptureGuard) -> None:
+        self._process, self._cuda = process, process.torch.cuda
+        self._page, self._parts, self._guard = page, process.parts, guard
         self._method = launch_method()
-        self._loaded: Driver | None = None
         self._canary: Canary | None = None
         self._cupti: Cupti | None = None
         self._devices: dict[int, tuple[int, str, bool]] = {}  # Slot, UUID, is the whole board.
-        self._work_done = session.work_done
         self._work_at_advance = -1
         self._next_read = 0
         self.due_at = 0
@@ -43,11 +45,9 @@ class CudaWatch:
             error = UnavailableError(f"GPUVITALS_LAUNCH_METHOD must be one of {choices}")
             self._parts.fail("launch", error)
 
-    def capturing(self) -> bool:
-        return bool(self._interlocks.captures or self._cuda.is_current_stream_capturing())
-
-    def ignoring_captures(self) -> AbstractContextManager[None]:
-        return self._driver().ignoring_captures()
+    def before_profiler(self) -> None:
+        if self._cupti is not None:
+            self._give_way()
 
     def upkeep(self, now: int) -> None:
         if self._cupti is not None:
@@ -61,12 +61,12 @@ class CudaWatch:
             self._next_read = now + READ_EVERY
             return
         # Asking torch about the current stream would create a context if there were none.
-        current = self._driver().current_context()
-        if current is None or self.capturing():
+        current = self._guard.driver.current_context()
+        if current is None or self._guard.capturing():
             return
         self._next_read = now + READ_EVERY
         context, ordinal = current
-        with self.ignoring_captures():
+        with self._guard.ignoring_captures():
             self._parts.call("memory", self._read_memory, ordinal)
             self._parts.call("launch", self._measure_launches, context)
 
@@ -75,9 +75,9 @@ class CudaWatch:
         if not self._cuda.is_initialized():
             return
         events = 0
-        for ordinal in self._driver().devices_with_context():
+        for ordinal in self._guard.driver.devices_with_context():
             if ordinal not in self._devices:
-                uuid, whole = self._driver().identify(ordinal)
+                uuid, whole = self._guard.driver.identify(ordinal)
                 self._devices[ordinal] = (self._page.add_device(uuid, ordinal), uuid, whole)
             slot = self._devices[ordinal][0]
             stats = self._cuda.memory_stats_as_nested_dict(ordinal)
@@ -90,11 +90,6 @@ class CudaWatch:
                 events += stats["num_ooms"]
         self._page.words[Header.OUT_OF_MEMORY] = max(events, self._page.words[Header.OUT_OF_MEMORY])
 
-    def _driver(self) -> Driver:
-        if self._loaded is None:
-            self._loaded = Driver()
-        return self._loaded
-
     def _read_memory(self, ordinal: int) -> None:
         self.read_allocator()
         self._parts.on("memory")
@@ -104,7 +99,7 @@ class CudaWatch:
         self._page.update_identity(gpu_uuid=uuid)
         if whole and slot != UNKNOWN:  # A MIG instance's free bytes are not its board's.
             row = self._page.devices[slot]
-            row[Device.CUDA_FREE], row[Device.CUDA_TOTAL] = self._driver().memory()
+            row[Device.CUDA_FREE], row[Device.CUDA_TOTAL] = self._guard.driver.memory()
             row[Device.CUDA_READ_AT_UNIX] = time.time_ns()
 
     def _measure_launches(self, context: int) -> None:
@@ -113,8 +108,8 @@ class CudaWatch:
             if self._cupti is None:
                 self._method = "canary"
         # The job's own trace should hold nothing of ours.
-        if self._method == "canary" and not self._torch.autograd._profiler_enabled():
-            self._canary = self._canary or Canary(self._driver(), self._page, context)
+        if self._method == "canary" and not torch_compat.is_profiling():
+            self._canary = self._canary or Canary(self._guard.driver, self._page, context)
             self._canary.measure(context)
         if self._method != "off":
             self._parts.on("launch")
@@ -122,17 +117,16 @@ class CudaWatch:
     def _start_cupti(self) -> None:
         from .cupti import Cupti  # Brings in the compiler's imports, which most jobs never need.
 
-        if self._interlocks.profiler_used:
+        if self._process.profiler_used:
             self._give_way()
             return
         self._cupti = Cupti(self._page)
-        self._interlocks.before_profiler = lambda: self._parts.call("cupti", self._give_way)
         self._parts.on("cupti")
 
     def _advance_cupti(self, now: int) -> None:
         # Nothing is launched between a step's end and the next fetch, so that is no window.
-        work, before = self._work_done(), self._work_at_advance
-        if self._cupti is not None and work != before and not self._interlocks.captures:
+        work, before = self._page.work_done(), self._work_at_advance
+        if self._cupti is not None and work != before and not self._process.captures:
             self._work_at_advance = work
             self._parts.call("cupti", self._cupti.advance, now)
             if "cupti" in self._parts.failed:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Callable
 from .target import check
 
 if TYPE_CHECKING:
-    from .meeting import Meeting, Membership
+    from .client import Membership, RendezvousClient
 
 __all__ = ["check", "start"]
 
 
-def start(rank: int, world_size: int, publish: Callable[[Membership], None]) -> Meeting:
+def start(rank: int, world_size: int, publish: Callable[[Membership], None]) -> RendezvousClient:
     """Meets the other ranks in the background, and calls `publish` with each result."""
-    from .meeting import Meeting  # `run` imports this package only for `check`.
+    from .client import RendezvousClient  # `run` imports this package only for `check`.
 
-    meeting = Meeting(rank, world_size, publish)
-    meeting.start()
-    return meeting
+    client = RendezvousClient(rank, world_size, publish)
+    client.start()
+    return client

@@ -43,17 +43,17 @@ class FileStore:
             os.close(descriptor)
 
     def set(self, key: str, value: bytes) -> None:
-        os.replace(self._draft(key, value), os.path.join(self._folder, key))
+        os.replace(self._write_temporary(key, value), os.path.join(self._folder, key))
 
     def claim(self, key: str, value: bytes) -> bytes:
         """Sets the key unless it is set, and returns what it then holds."""
-        draft = self._draft(key, value)
+        temporary = self._write_temporary(key, value)
         try:
-            os.link(draft, os.path.join(self._folder, key))  # Atomic on NFS too.
+            os.link(temporary, os.path.join(self._folder, key))  # Atomic on NFS too.
         except FileExistsError:
             return self.get(key) or b""
         finally:
-            os.unlink(draft)
+            os.unlink(temporary)
         return value
 
     def enrol(self, attempt: int, rank: int, owner: bytes, entry: bytes) -> bool:
@@ -70,7 +70,7 @@ class FileStore:
     def forget(self, attempt: int) -> None:
         shutil.rmtree(os.path.join(self._folder, str(attempt)), ignore_errors=True)
 
-    def _draft(self, key: str, value: bytes) -> str:
+    def _write_temporary(self, key: str, value: bytes) -> str:
         folder = os.path.dirname(os.path.join(self._folder, key))
         os.makedirs(folder, exist_ok=True)
         path = os.path.join(folder, f".{os.urandom(8).hex()}")

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Union
 from urllib.parse import unquote, urlsplit
 
+from .. import torch_compat
+
 URL_VARIABLE = "GPUVITALS_RENDEZVOUS"
 _FORMS = "expected tcp://HOST:PORT, env:// or file:///SHARED/PATH"
 # These set the variables of env:// for the processes that they start.
@@ -123,11 +125,8 @@ def has_process_group() -> bool:
 
 def job_target() -> Target | None:
     """The store behind the job's default process group, once it has one."""
-    c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    if c10d is None:
-        return None
     try:
-        store = c10d._get_default_store()
+        store = torch_compat.default_store()
         while hasattr(store, "underlying_store"):
             store = store.underlying_store
         if hasattr(store, "port"):

@@ -6,59 +6,59 @@ timed steps it only passes the call on.
 
 from __future__ import annotations
 
-import ctypes
 import functools
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
-from .timeline import Awaits
+from .. import torch_compat
+from ..collectives.timeline import Awaits, Wait
+from ..collectives.timer import Timer
+from ..patching import Function
+from .base import Integration
 
-if TYPE_CHECKING:
-    from ..attachment import Attachment
-    from .timeline import Wait
-    from .timer import Timer
-
-Function = Callable[..., Any]
-Opener = Callable[["Timer", "tuple[Any, ...]"], "Wait | None"]
+Opener = Callable[[Timer, "tuple[Any, ...]"], "Wait | None"]
 
 
-def work_address(work: Any) -> int:
-    """Tells a Work from all others without keeping it, which would keep its tensors alive.
+class WaitsIntegration(Integration):
+    part = "collectives"
+    runs_in_compiled_code = True
 
-    Each trip from C++ gives it a new Python object. That starts with the address of the C++ one.
-    """
-    return ctypes.c_size_t.from_address(id(work) + object.__basicsize__).value
+    def install(self, module: Any) -> None:
+        if not module.distributed.is_available():
+            return
+        for attribute, opener in (
+            ((module.distributed.Work, "wait"), _open_for_work),
+            (torch_compat.broadcast_buffers(), _open_for_inner),
+            # Stream.wait_stream and Stream.wait_event, which FSDP uses, both end in Event.wait.
+            # An event of torch's generic class cannot be hooked, hence the second hook.
+            ((module.cuda.Event, "wait"), _open_for_event),
+            ((module.cuda.Stream, "wait_event"), _open_for_stream),
+        ):
+            self.recorder.wrap(*attribute, functools.partial(self._around, opener))
+        self.recorder.wrap(*torch_compat.start_coalescing(), self._starting_batch)
+        self.recorder.wrap(*torch_compat.end_coalescing(), self._ending_batch)
+        if operator := torch_compat.operator(torch_compat.WAIT_TENSOR):
+            kernels = {torch_compat.WAIT_TENSOR: self._tensor_kernel(operator.redispatch)}
+            self.recorder.process.dispatcher.install(kernels)
 
+    def _tensor_kernel(self, redispatch: Function) -> Function:
+        wait, used = (
+            self._around(_open_for_tensor, redispatch),
+            self.recorder.process.dispatcher.used,
+        )
+        below = torch_compat.keys_below_our_kernels()
 
-class WaitHooks:
-    def __init__(self, attachment: Attachment) -> None:
-        self._attachment = attachment
+        def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+            used.add(torch_compat.WAIT_TENSOR)
+            return wait(keyset & below, *args, **kwargs)
 
-    def install(self) -> None:
-        torch, wrap = self._attachment.torch, self._attachment.wrap
-        distributed = torch.distributed
-        wrap(distributed.Work, "wait", functools.partial(self._around, _open_for_work))
-        # DDP broadcasts its buffers with this, which waits in C++.
-        wrap(distributed, "_broadcast_coalesced", functools.partial(self._around, _open_for_inner))
-        # Stream.wait_stream and Stream.wait_event, which FSDP uses, both end in Event.wait. An
-        # event of torch's generic class cannot be hooked, hence the second hook.
-        wrap(torch.cuda.Event, "wait", functools.partial(self._around, _open_for_event))
-        wrap(torch.cuda.Stream, "wait_event", functools.partial(self._around, _open_for_stream))
-        wrap(distributed.ProcessGroup, "_start_coalescing", self._starting_batch)
-        wrap(distributed.ProcessGroup, "_end_coalescing", self._ending_batch)
-
-    def around_tensor_wait(self, redispatch: Function) -> Function:
-        return self._around(_open_for_tensor, redispatch)
-
-    def _timing(self) -> Timer | None:
-        session = self._attachment.session
-        return session.collectives.timer if session and session.collectives.timer.is_on else None
+        return self.recorder.uncompiled(kernel)
 
     def _around(self, opener: Opener, original: Function) -> Function:
-        guarded, timing = self._attachment.parts.call, self._timing
+        recorder, guarded = self.recorder, self.recorder.guarded
 
         def wait(*args: Any, **kwargs: Any) -> Any:
-            timer = timing()
-            opened = timer and guarded("collectives", opener, timer, args)
+            timer = recorder.session and recorder.session.collectives.timer
+            opened = timer and timer.is_on and guarded("collectives", opener, timer, args)
             if not (timer and opened):
                 return original(*args, **kwargs)
             succeeded = False
@@ -72,21 +72,21 @@ class WaitHooks:
         return wait
 
     def _starting_batch(self, original: Function) -> Function:
-        guarded = self._attachment.parts.call
+        guarded = self.recorder.guarded
 
         def start_coalescing(group: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(group, *args, **kwargs)
-            if session := self._attachment.active():
+            if session := self.recorder.active():
                 guarded("collectives", session.collectives.timer.start_batch, group)
             return result
 
         return start_coalescing
 
     def _ending_batch(self, original: Function) -> Function:
-        guarded = self._attachment.parts.call
+        guarded = self.recorder.guarded
 
         def end_coalescing(group: Any, *args: Any, **kwargs: Any) -> Any:
-            session = self._attachment.session
+            session = self.recorder.session
             calls = session and guarded("collectives", session.collectives.timer.end_batch, group)
             work = original(group, *args, **kwargs)
             if session and calls:
@@ -97,7 +97,7 @@ class WaitHooks:
 
 
 def _open_for_work(timer: Timer, args: tuple[Any, ...]) -> Wait | None:
-    return timer.open_wait_for(work_address(args[0]))
+    return timer.open_wait_for(torch_compat.work_address(args[0]))
 
 
 def _open_for_tensor(timer: Timer, args: tuple[Any, ...]) -> Wait | None:

@@ -35,17 +35,17 @@ class FileId(NamedTuple):
     name: str
 
 
-class Shelf:
+class PageRegistry:
     def __init__(self, page_dir: str | None, procfs: str) -> None:
         self.pages: dict[FileId, WatchedPage] = {}
         self.skipped: dict[str, int] = dict.fromkeys(REASONS, 0)  # Each file counts once.
         self._procfs = procfs
         self._folders = Folders(page_dir, procfs)
-        self._retry_at: dict[FileId, float] = {}  # Of the skipped.
-        self._remove_at: dict[FileId, float] = {}  # Of the retired.
+        self._retry_at: dict[FileId, float] = {}  # When each skipped file may be opened again.
+        self._remove_at: dict[FileId, float] = {}  # When each retired page may be deleted.
         self._undeletable: set[FileId] = set()
         self._backlog: set[FileId] = set()  # Files without a lock, which wait to be opened.
-        self._listed_at: dict[FileId, float] = {}  # Of all of the above.
+        self._listed_at: dict[FileId, float] = {}  # When each of all those files was last seen.
         self._opens_left = {True: 0, False: 0}  # By whether a running rank holds the file.
         self._extra_entries_left = 0
 

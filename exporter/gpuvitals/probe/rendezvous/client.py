@@ -49,7 +49,7 @@ class Membership(NamedTuple):
     roster: bytes = b""
 
 
-class Meeting:
+class RendezvousClient:
     def __init__(
         self,
         rank: int,
@@ -85,9 +85,9 @@ class Meeting:
     def _run(self) -> None:
         began = time.monotonic()
         rechecks = list(_RECHECKS)
-        pause = 0.05 + self._world_size / 4000  # A large job spreads its visits out.
+        pause = 0.05 + self._world_size / 4000  # A large job spreads its requests out.
         while time.monotonic() - began < _GIVE_UP_AFTER:
-            if self._try_visit(patient=time.monotonic() - began < _PROVISIONAL_AFTER):
+            if self._try_poll(patient=time.monotonic() - began < _PROVISIONAL_AFTER):
                 if not rechecks:
                     return
                 pause = max(pause, rechecks.pop(0))
@@ -95,14 +95,14 @@ class Meeting:
                 return
             pause = min(pause * 1.3, _LONGEST_PAUSE)
 
-    def _try_visit(self, patient: bool) -> bool:
+    def _try_poll(self, patient: bool) -> bool:
         """Whether every rank is known."""
         target = None
         try:
             with above_standard_streams:  # Name look-ups and interface queries open sockets too.
                 target, scope = self._choose_place()
                 with contextlib.closing(self._open(target, scope)) as store:
-                    complete = self._visit(store)
+                    complete = self._poll_store(store)
             self._met |= complete
             return complete
         except Exception as error:  # Whatever it is, it must not reach the job.
@@ -150,7 +150,7 @@ class Meeting:
             return "job"
         return identity.digest(identity.launcher_id(self._environ), *map(str, own))
 
-    def _visit(self, store: Store) -> bool:
+    def _poll_store(self, store: Store) -> bool:
         joined = self._joined
         if joined is None or self._latest_attempt(store) > joined.attempt:
             joined = self._joined = self._join(store)

@@ -7,22 +7,20 @@ import atexit
 import functools
 import sys
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .formats.layout import Header
-from .hooking import after_import
+from ..formats.layout import Header
+from ..hooking import after_import
+from ..session import is_out_of_memory
+from .base import Integration
 
-if TYPE_CHECKING:
-    from .attachment import Attachment
 
+class ExitIntegration(Integration):
+    part = "exit"
+    _requested: tuple[int, BaseException | None, int] | None = None
 
-class ExitWatch:
-    def __init__(self, attachment: Attachment) -> None:
-        self._attachment = attachment
-        self._requested: tuple[int, BaseException | None, int] | None = None
-
-    def install(self) -> None:
-        call = self._attachment.parts.call
+    def install(self, module: Any) -> None:
+        call = self.recorder.guarded
         original_hook, original_exit = sys.excepthook, sys.exit
 
         def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
@@ -47,12 +45,12 @@ class ExitWatch:
         sys.excepthook, sys.exit, quitter.__call__ = excepthook, noting_exit, noting_quit
         atexit.register(call, "exit", self._before_shutdown)  # Which runs after the next.
         atexit.register(call, "exit", self._at_exit)
-        self._attachment.at_exit = functools.partial(call, "exit", self._at_exit)
+        self.recorder.process.at_exit = functools.partial(call, "exit", self._at_exit)
         after_import("multiprocessing.process", self._watch_children)
 
     def _watch_children(self, process: Any) -> None:
         """multiprocessing catches a child's exception itself, so no excepthook sees it."""
-        original, call = process.BaseProcess.run, self._attachment.parts.call
+        original, call = process.BaseProcess.run, self.recorder.guarded
 
         @functools.wraps(original)
         def run(child: Any) -> None:
@@ -68,19 +66,23 @@ class ExitWatch:
         process.BaseProcess.run = run
 
     def _note_request(self, status: object) -> None:
-        session = self._attachment.session
+        session = self.recorder.session
         if session is not None and threading.current_thread() is threading.main_thread():
-            self._requested = (_code(status), _uncaught(sys.exc_info()[1]), session.work_done())
+            self._requested = (
+                _code(status),
+                _uncaught(sys.exc_info()[1]),
+                session.page.work_done(),
+            )
 
     def _at_exit(self) -> None:
-        session = self._attachment.session
+        session = self.recorder.session
         if session is None:
             return
         # A child of multiprocessing gets here while its exception is still on its way up.
         error = sys.exc_info()[1]
         if error is None and not hasattr(sys, "ps1"):
             error = getattr(sys, "last_value", None)  # The job has replaced our excepthook.
-        if self._requested and self._requested[2] == session.work_done():
+        if self._requested and self._requested[2] == session.page.work_done():
             code, cause, _ = self._requested
             self._end(code, cause if code else None)
         elif isinstance(error, SystemExit):
@@ -89,20 +91,16 @@ class ExitWatch:
             self._end(1 if error else _forked_child_code(), error)
 
     def _before_shutdown(self) -> None:
-        if session := self._attachment.session:
-            session.collectives.before_shutdown(failed=session.page.words[Header.EXIT_CODE] != 0)
+        if session := self.recorder.session:
+            failed = session.page.words[Header.EXIT_CODE] != 0
+            session.collectives.futures.before_shutdown(failed)
 
     def _end(self, code: int, error: BaseException | None) -> None:
-        attachment = self._attachment
-        session = attachment.session
-        if session is None and error is not None and _worth_a_page(attachment.torch, error):
-            session = attachment.active()
+        session = self.recorder.session
+        if session is None and error is not None and _worth_a_page(self.recorder.torch, error):
+            session = self.recorder.active()
         if session is not None:
             session.end(code, error)
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    return type(error).__name__ == "OutOfMemoryError"
 
 
 def _worth_a_page(torch: Any, error: BaseException) -> bool:

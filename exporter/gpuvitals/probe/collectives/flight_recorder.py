@@ -7,35 +7,29 @@ is blocked. The status touches no CUDA function. NCCL's full dump does, so it is
 from __future__ import annotations
 
 import os
-import pickle
-from typing import Any
 
+from .. import torch_compat
 from ..formats.layout import UNKNOWN, Header
 from ..formats.layout import Group as Field
 from ..page import PageWriter
 from ..parts import Parts
 from .groups import Group, Groups
 
-_DUMPS = {"nccl": "_dump_nccl_trace", "gloo": "_dump_fr_trace"}
 _MAX_SEARCHES = 3  # For each gloo group; a full dump holds the GIL for about 10 ms.
 _BUFFER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")  # Newest first.
 _DEFAULT_ENTRIES = "2000"
 
 
-def switch_on(torch: Any) -> None:
+def switch_on() -> None:
     """Gives an older torch's NCCL the recorder that later ones have by default."""
     chosen = any(name in os.environ for name in _BUFFER_VARIABLES)
-    if _version(torch) < (2, 7) and torch.version.cuda and not chosen:
+    if torch_compat.version() < (2, 7) and not chosen:
         os.environ[_BUFFER_VARIABLES[1]] = _DEFAULT_ENTRIES
 
 
-def _version(torch: Any) -> tuple[int, ...]:
-    return tuple(map(int, str(torch.__version__).split(".")[:2]))
-
-
-class Recorder:
-    def __init__(self, torch: Any, page: PageWriter, groups: Groups, parts: Parts) -> None:
-        self._torch, self._page, self._groups, self._parts = torch, page, groups, parts
+class FlightRecorderReader:
+    def __init__(self, page: PageWriter, groups: Groups, parts: Parts) -> None:
+        self._page, self._groups, self._parts = page, groups, parts
         self._keys: dict[Group, str | None] = {}
         self._searches: dict[Group, int] = {}
         self._last_completed: dict[int, int] = {}
@@ -51,11 +45,8 @@ class Recorder:
         self._searches = {group: self._searches.get(group, 0) for group in placed}
         found: list[Group] = []
         self._moved = False
-        for backend, name in _DUMPS.items():
-            members = [group for group in placed if group.backend == backend]
-            dump = getattr(self._torch._C._distributed_c10d, name, None)
-            if members and dump is not None:
-                found += self._read(dump, members, now)
+        for backend in {group.backend for group in placed}:
+            found += self._read([group for group in placed if group.backend == backend], now)
         for group in placed:
             # Our own timing sees every completion only on gloo, and only if every step is timed.
             own = group.backend == "gloo" and self._page.words[Header.STRIDE] == 1
@@ -67,7 +58,7 @@ class Recorder:
         if found:
             self._parts.on("progress")
         else:
-            variable = _BUFFER_VARIABLES[_version(self._torch) < (2, 8)]
+            variable = _BUFFER_VARIABLES[torch_compat.version() < (2, 8)]
             self._parts.off("progress", f"the Flight Recorder has no status ({variable})")
 
     def _note_blocked(self, pending: bool, now: int) -> None:
@@ -78,30 +69,30 @@ class Recorder:
         elif self._moved or not words[Header.BLOCKED_SINCE]:
             words[Header.BLOCKED_SINCE] = now
 
-    def _read(self, dump: Any, groups: list[Group], now: int) -> list[Group]:
+    def _read(self, groups: list[Group], now: int) -> list[Group]:
         """Returns the groups that have a status."""
         enqueued = {group: group.row[Field.ENQUEUED] for group in groups}
-        statuses = pickle.loads(dump(False, False, True)).get("pg_status")
+        statuses = torch_compat.flight_recorder(groups[0].backend).get("pg_status")
         if not statuses:
             return []
-        self._find_keys(dump, [group for group in groups if self._keys[group] is None])
+        self._find_keys([group for group in groups if self._keys[group] is None])
         found = [group for group in groups if self._keys[group] in statuses]
         for group in found:
             group.followed = not group.in_graph
             self._apply(group, statuses[self._keys[group]], enqueued[group], now)
         return found
 
-    def _find_keys(self, dump: Any, groups: list[Group]) -> None:
+    def _find_keys(self, groups: list[Group]) -> None:
         """The status is keyed by a number that NCCL reveals, and gloo only in its entries."""
         by_name = None
         for group in groups:
             process_group = group.process_group()
             if group.backend == "nccl" and process_group is not None:
-                self._keys[group] = str(group.cuda_backend().uid)
+                self._keys[group] = torch_compat.nccl_recorder_key(process_group)
             elif group.row[Field.ENQUEUED] and self._searches[group] < _MAX_SEARCHES:
                 self._searches[group] += 1
                 if by_name is None:
-                    entries = pickle.loads(dump(True, False, False)).get("entries", ())
+                    entries = torch_compat.flight_recorder("gloo", entries=True).get("entries", ())
                     by_name = {entry["process_group"][0]: str(entry["pg_id"]) for entry in entries}
                 self._keys[group] = by_name.get(group.name.partition(":")[0])
 

@@ -1,0 +1,25 @@
+"""DistributedDataParallel, whose buckets are timed for as long as its reducer lives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..patching import Function
+from .base import Integration
+
+
+class DdpIntegration(Integration):
+    part = "collectives"
+    module = "torch.nn.parallel.distributed"
+
+    def install(self, module: Any) -> None:
+        self.recorder.wrap(module.DistributedDataParallel, "__init__", self._noting_reducer)
+
+    def _noting_reducer(self, original: Function) -> Function:
+        def create(model: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(model, *args, **kwargs)
+            if reducer := vars(model).get("reducer"):
+                self.recorder.guarded(self.part, self.recorder.process.buckets.add_reducer, reducer)
+            return result
+
+        return create

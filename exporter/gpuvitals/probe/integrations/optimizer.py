@@ -1,0 +1,43 @@
+"""Optimizer steps, through torch's global hooks."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ..patching import Function
+from .base import Integration
+
+
+class OptimizerIntegration(Integration):
+    part = "steps"
+    runs_in_compiled_code = True
+    _handles: tuple[Any, ...] = ()
+
+    def install(self, module: Any) -> None:
+        recorder = self.recorder
+
+        def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+            if session := recorder.session or recorder.active():
+                recorder.guarded("steps", session.steps.optimizer_started)
+
+        def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+            if session := recorder.session or recorder.active():
+                recorder.guarded("steps", session.steps.optimizer_finished, id(optimizer))
+
+        def noting_creation(original: Function) -> Function:
+            def create(*args: Any, **kwargs: Any) -> Any:
+                recorder.process.has_optimizer = True
+                return original(*args, **kwargs)
+
+            return create
+
+        recorder.process.parts.on(self.part)
+        home: Any = sys.modules["torch.optim.optimizer"]
+        for handle in self._handles:
+            handle.remove()
+        self._handles = (
+            home.register_optimizer_step_pre_hook(recorder.uncompiled(before_step)),
+            home.register_optimizer_step_post_hook(recorder.uncompiled(after_step)),
+        )
+        recorder.wrap(home.Optimizer, "__init__", noting_creation)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from gpuvitals.devices.health.model import HEALTH_STATES, XID_SOURCES, Xid
+from gpuvitals.devices.health.model import HEALTH_STATES, XID_SOURCES, Health, Xid
 from gpuvitals.devices.health.throttle import REASON_BITS, active_reasons
 from gpuvitals.devices.health.xid_catalogue import SEVERITIES, describe
 from gpuvitals.devices.model import Device, Driver, MigInstance, Process, SourceState, Status
@@ -132,7 +132,7 @@ def device_record(device: Device, ownership: Ownership) -> DeviceJson:
         cuda_sampled_at_unix_ms=int(memory.read_at * 1000) if memory else None,
         sampled_at_unix_ms=None if device.sampled_at is None else int(device.sampled_at * 1000),
         absent=dict(device.absent),
-        health=copy_as(HealthJson, device.health) if device.health else None,
+        health=_health(device.health) if device.health else None,
         throttle_reasons=list(active_reasons(device.readings)) if throttling_known else None,
         xids=[_xid(xid) for xid in device.xids],
         xid_sources=device.xid_sources,
@@ -148,6 +148,10 @@ def device_record(device: Device, ownership: Ownership) -> DeviceJson:
     )
 
 
+def _health(health: Health) -> HealthJson:
+    return HealthJson(health.state, [copy_as(HealthReasonJson, each) for each in health.reasons])
+
+
 def _xid(xid: Xid) -> XidJson:
     last_seen = int(xid.last_seen_at * 1000)
     return XidJson(xid.code, xid.count, last_seen, **describe(xid.code)._asdict())
@@ -155,5 +159,4 @@ def _xid(xid: Xid) -> XidJson:
 
 def _process(process: Process, ownership: Ownership) -> ProcessJson:
     owner = copy_as(OwnerJson, ownership.of_process.get(process.pid, NOBODY))
-    use = (process.memory_bytes, process.peak_bytes, process.sm_utilization_pct)
-    return ProcessJson(process.pid, *use, process.gpu_instance, owner)
+    return copy_as(ProcessJson, process, owner=owner)

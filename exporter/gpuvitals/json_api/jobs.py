@@ -7,6 +7,7 @@ from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, Rank, Training, late
 from gpuvitals.jobs.pages.notes import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.json_api import job_records as records
 from gpuvitals.json_api.owners import OwnerJson
 from gpuvitals.json_api.records import Json, as_dict, copy_as
@@ -45,12 +46,17 @@ def job_record(job: Job) -> records.JobJson:
         running=job.ended_at is None,
         started_at_unix_ms=round(min(rank.started_at for rank in job.ranks) * 1e3),
         ended_at_unix_ms=None if job.ended_at is None else round(job.ended_at * 1e3),
-        verdict=copy_as(records.VerdictJson, job.view.verdict),
+        verdict=verdict_record(job.view.verdict),
         missing=[copy_as(records.GapJson, gap) for gap in job.view.missing],
         breakdown=breakdown_record(Breakdown.merge(rank.recent_breakdown for rank in job.ranks)),
         ranks=[_rank(rank, job.view.lateness.get(rank.state.rank)) for rank in job.ranks],
         **latency_records(job.latencies),
     )
+
+
+def verdict_record(verdict: Verdict) -> records.VerdictJson:
+    stack = [copy_as(records.FrameJson, frame) for frame in verdict.stack]
+    return copy_as(records.VerdictJson, verdict, stack=stack)
 
 
 def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
@@ -91,9 +97,7 @@ def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
         ),
         lateness_seconds=lateness and round(lateness, 6),
         progress_age_seconds=None if state.ended else round(state.idle_seconds, 3),
-        sequence=[
-            records.SequenceJson(g.name, g.enqueued, g.started, g.completed) for g in state.groups
-        ],
+        sequence=[copy_as(records.SequenceJson, group, group=group.name) for group in state.groups],
         **latency_records(rank.latencies),
         **signals,
     )

@@ -29,9 +29,10 @@ def with_keys(types: Mapping[str, Any], *default: None) -> Callable[[type[R]], t
     return lambda base: msgspec.defstruct(base.__name__, fields, bases=(base,), kw_only=True)  # type: ignore[return-value]
 
 
-def copy_as(record: type[R], source: object) -> R:
-    """Fills the record from the source's attributes of the same names."""
-    return msgspec.convert(source, record, from_attributes=True)
+def copy_as(record: type[R], source: object, **given: object) -> R:
+    """Fills each key that is not given from the source's attribute of the same name."""
+    keys = record.__struct_fields__
+    return record(*(given[key] if key in given else getattr(source, key) for key in keys))
 
 
 def encode(value: object) -> bytes:

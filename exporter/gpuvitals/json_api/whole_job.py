@@ -16,8 +16,8 @@ from gpuvitals.jobs.peers.model import Problem, gaps
 from gpuvitals.jobs.peers.report import Report
 from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.sketch import Sketch
-from gpuvitals.json_api.job_records import GapJson, JobJson, RankJson, VerdictJson
-from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records
+from gpuvitals.json_api.job_records import GapJson, JobJson, RankJson
+from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records, verdict_record
 from gpuvitals.json_api.records import OMITTED, copy_as
 from gpuvitals.probe.formats.roster import Node
 from gpuvitals.util.text import printable
@@ -115,7 +115,7 @@ def whole_job(job: Job, client: Client) -> JobJson:
         running=running,
         started_at_unix_ms=min(detail.started_at_unix_ms for detail in details),
         ended_at_unix_ms=None if running else max(ends),
-        verdict=copy_as(VerdictJson, verdict),
+        verdict=verdict_record(verdict),
         missing=[copy_as(GapJson, gap) for gap in missing],
         breakdown=breakdown_record(Breakdown.merge(Breakdown(*d.breakdown) for d in details)),
         ranks=ranks,

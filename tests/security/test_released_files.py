@@ -37,4 +37,4 @@ def test_a_released_client_configuration_loads(folder):
     config = load_client_config(folder / "client.yml")
     assert base64.b64decode(config.authorization.removeprefix("Basic ")).decode() == "007:sésame"
     assert config.server_name == "gpuvitals"
-    assert config.identified_context is not config.anonymous_context
+    assert config.contexts[True].cert_store_stats()["x509_ca"] == 1

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
 import ipaddress
 import logging
 import os
 import ssl
-import time
 from collections.abc import Callable, Iterable
 from http.client import HTTPException
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from gpuvitals.http.connections import POOL, Get, Route, TooLargeError
+from gpuvitals.http.connections import POOL, Exchange, Route, TooLargeError
 from gpuvitals.http.endpoints import Endpoint, IPAddress, look_up, peer_objection
 from gpuvitals.util.errors import UsageError
+from gpuvitals.util.files import FileWatch
 from gpuvitals.util.text import printable
 
 if TYPE_CHECKING:
@@ -54,15 +55,16 @@ class Client:
         config_file: str | os.PathLike[str] | None = None,
         peers_allow: Iterable[Network] = (),
     ) -> None:
-        self._config = _load_config(config_file) if config_file else None
+        self._watch = FileWatch(config_file) if config_file else None
+        self._config = _load_config(self._watch) if self._watch else None
         self._peers_allow = tuple(peers_allow)
         self._reload_problem = ""
-        self._system_context: ssl.SSLContext | None = None
+        self._system_context = functools.cache(ssl.create_default_context)
 
     @property
     def scheme(self) -> str:
         """The default scheme, which is https when the settings file has a tls_config."""
-        return "https" if self._config and self._config.uses_tls else "http"
+        return "https" if self._config and self._config.contexts else "http"
 
     def endpoint(self, url: str) -> Endpoint:
         """Parses a URL that the user typed."""
@@ -116,12 +118,11 @@ class Client:
         max_bytes: int,
     ) -> Any:
         """`vet` tells whether an address may get credentials, and raises if it may get nothing."""
-        headers = {"Host": endpoint.authority, **_HEADERS}
-        request = Get(endpoint.prefix + path, headers, time.monotonic() + timeout, max_bytes)
+        exchange = Exchange(endpoint.prefix + path, timeout, max_bytes)
         self._reload()
         try:
             trust = {ip: vet(ip) for ip in look_up(endpoint.host).result(timeout)}
-            status, body, trusted = self._ask_first(endpoint, trust, request)
+            status, body, trusted = self._ask_first(endpoint, trust, exchange)
             if status != 200:
                 raise self._status_error(endpoint, status, trusted)
             return msgspec.json.decode(body)
@@ -138,47 +139,39 @@ class Client:
         raise FetchError("garbage", f"the answer of {endpoint} {flaw}")
 
     def _ask_first(
-        self, endpoint: Endpoint, trust: dict[IPAddress, bool], request: Get
+        self, endpoint: Endpoint, trust: dict[IPAddress, bool], exchange: Exchange
     ) -> tuple[int, bytes, bool]:
         """Asks the first address that accepts. Returns the status, the body and its trust."""
         failure = OSError("the name has no address")
         config = self._config
         for ip, trusted in trust.items():
-            context = self._tls_context(trusted) if endpoint.scheme == "https" else None
+            context = None
+            if endpoint.scheme == "https":
+                context = (config and config.contexts.get(trusted)) or self._system_context()
             name = (config and config.server_name) or endpoint.host
-            route, get = Route(str(ip), endpoint.port, context, name), request
+            route = Route(str(ip), endpoint.port, context, name)
+            headers = {"Host": endpoint.authority, **_HEADERS}
             if trusted and config and config.authorization:
-                get = get._replace(headers=get.headers | {"Authorization": config.authorization})
+                headers["Authorization"] = config.authorization
             if kept := POOL.take(route):
-                with contextlib.suppress(OSError):  # It was stale, so a new one gets one try.
-                    return *get.send(route, kept), trusted
+                with contextlib.suppress(OSError):  # If it is stale, a new one gets one try.
+                    return *exchange.get(route, kept, headers), trusted
             try:
-                connection = route.connect(request.deadline)
+                connection = exchange.connect(route)
             except OSError as error:
                 failure = error
             else:
-                return *get.send(route, connection), trusted
+                return *exchange.get(route, connection, headers), trusted
         raise failure
 
-    def _tls_context(self, trusted: bool) -> ssl.SSLContext:
-        if config := self._config:
-            context = config.identified_context if trusted else config.anonymous_context
-            if context:
-                return context
-        if self._system_context is None:
-            self._system_context = ssl.create_default_context()
-        return self._system_context
-
     def _reload(self) -> None:
-        if not self._config or not self._config.changed_on_disk():
-            return
-        try:
-            self._config = _load_config(self._config.files[0])
-            self._reload_problem = ""
-        except UsageError as error:
-            if str(error) != self._reload_problem:
-                log.error("keeping the previous client settings: %s", error)
-            self._reload_problem = str(error)
+        if self._watch and (self._watch.changed() or self._reload_problem):
+            try:
+                self._config, self._reload_problem = _load_config(self._watch), ""
+            except UsageError as error:
+                if str(error) != self._reload_problem:
+                    log.error("keeping the previous client settings: %s", error)
+                self._reload_problem = str(error)
 
     def _status_error(self, endpoint: Endpoint, status: int, trusted: bool) -> FetchError:
         message = f"{endpoint} answered with status {status}"
@@ -198,10 +191,10 @@ class Client:
         return FetchError("status", message, status)
 
 
-def _load_config(path: str | os.PathLike[str]) -> ClientConfig:
+def _load_config(watch: FileWatch) -> ClientConfig:
     from gpuvitals.http.client_config import load_client_config  # It imports yaml.
 
-    return load_client_config(path)
+    return load_client_config(watch.path, watch)
 
 
 def _connection_error(endpoint: Endpoint, error: OSError) -> FetchError:

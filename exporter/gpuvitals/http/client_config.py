@@ -7,10 +7,10 @@ import os
 import re
 import ssl
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpuvitals.http import tls
-from gpuvitals.http.config_file import Setting, fingerprint, read_settings
+from gpuvitals.http.config_file import Setting, read_settings
+from gpuvitals.util.files import FileWatch
 
 _TOP_LEVEL = ("basic_auth", "authorization", "tls_config", "follow_redirects", "enable_http2")
 _BASIC_AUTH = ("username", "username_file", "password", "password_file")
@@ -24,43 +24,23 @@ _TLS = (
 @dataclass(frozen=True)
 class ClientConfig:
     authorization: str = field(repr=False)
-    uses_tls: bool
     server_name: str
-    anonymous_context: ssl.SSLContext | None
-    identified_context: ssl.SSLContext | None
-    files: tuple[Path, ...]
-    files_when_read: tuple[object, ...]
-
-    def changed_on_disk(self) -> bool:
-        return fingerprint(self.files) != self.files_when_read
+    contexts: dict[bool, ssl.SSLContext]  # The key tells whether it may show the certificate.
 
 
-def load_client_config(path: str | os.PathLike[str]) -> ClientConfig:
-    root = read_settings(path).only(_TOP_LEVEL)
+def load_client_config(
+    path: str | os.PathLike[str], watch: FileWatch | None = None
+) -> ClientConfig:
+    root = read_settings(path, watch).only(_TOP_LEVEL)
     if root["follow_redirects"].flag():
         raise root["follow_redirects"].error("must be false: redirects are never followed")
     root["enable_http2"].flag()
     section = root["tls_config"].only(_TLS)
-    sections = (section, root["basic_auth"], root["authorization"])
-    files = (root.file, *(file for part in sections for file in part.referenced_files()))
-    files_when_read = fingerprint(files)
-    uses_tls = section.value is not None
-    anonymous, identified = _contexts(section) if uses_tls else (None, None)
-    return ClientConfig(
-        authorization=_authorization(root),
-        uses_tls=uses_tls,
-        server_name=_server_name(section["server_name"]),
-        anonymous_context=anonymous,
-        identified_context=identified,
-        files=files,
-        files_when_read=files_when_read,
-    )
-
-
-def _contexts(section: Setting) -> tuple[ssl.SSLContext, ssl.SSLContext]:
-    """Returns a context without the client certificate, which is a credential, and one with it."""
-    anonymous, identified = _verifying_context(section), _verifying_context(section)
-    return anonymous, identified if tls.load_identity(identified, section) else anonymous
+    contexts = {}
+    if section.value is not None:
+        contexts = {trusted: _verifying_context(section) for trusted in (False, True)}
+        tls.load_identity(contexts[True], section)  # It is a credential like any other.
+    return ClientConfig(_authorization(root), _server_name(section["server_name"]), contexts)
 
 
 def _verifying_context(section: Setting) -> ssl.SSLContext:

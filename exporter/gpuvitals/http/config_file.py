@@ -15,6 +15,7 @@ import yaml
 
 from gpuvitals.util.booleans import parse_boolean
 from gpuvitals.util.errors import UsageError
+from gpuvitals.util.files import FileWatch
 from gpuvitals.util.text import printable
 
 MAX_CONFIG_BYTES = 256 * 1024
@@ -100,12 +101,13 @@ class Setting:
         return contents
 
     def referenced_files(self) -> list[Path]:
-        """The files that its `*_file` entries name."""
-        entries = self.entries().items()
-        return [entry.path() for key, entry in entries if key.endswith("_file") and entry]
+        """The files that the `*_file` entries name, in it and in its sections."""
+        if isinstance(self.value, dict):
+            return [file for entry in self.value.values() for file in entry.referenced_files()]
+        return [self.path()] if self and self.name.endswith("_file") else []
 
 
-def read_settings(path: str | os.PathLike[str]) -> Setting:
+def read_settings(path: str | os.PathLike[str], watch: FileWatch | None = None) -> Setting:
     file = Path(path)
     try:
         text = _read_text(file, MAX_CONFIG_BYTES)
@@ -126,20 +128,9 @@ def read_settings(path: str | os.PathLike[str]) -> Setting:
     root, *others = [each for each in documents if each] or documents[-1:] or [empty]
     if others:
         raise others[0].error("holds a second YAML document")
+    if watch:
+        watch.follow(root.referenced_files())
     return root
-
-
-def fingerprint(paths: Collection[Path]) -> tuple[object, ...]:
-    """A value that changes when one of the files is written, replaced or linked anew."""
-    return tuple(_identity(path) for path in paths)
-
-
-def _identity(path: Path) -> object:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _read_text(path: Path, limit: int) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from gpuvitals.util.procfs import read_file
+from gpuvitals.util.files import read_file
 from gpuvitals.util.text import printable
 from gpuvitals.workloads.background import source_error
 from gpuvitals.workloads.kubelet import Grant

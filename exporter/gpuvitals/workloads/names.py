@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from gpuvitals.util.files import listing
 from gpuvitals.util.text import printable
 from gpuvitals.workloads.model import Owner
 from gpuvitals.workloads.procfs import Procfs
@@ -32,7 +33,7 @@ def user_name(uid: int) -> str:
 def pod_owner(pod_logs: str, uid: str, procfs: Procfs, pid: int) -> Owner | None:
     for folder, pod in _logged_pods(pod_logs):
         if pod.pod_uid == uid:
-            return replace(pod, container=_container_in_pod(_listing(folder), uid, procfs, pid))
+            return replace(pod, container=_container_in_pod(listing(folder), uid, procfs, pid))
     return None
 
 
@@ -47,7 +48,7 @@ def pod_uids(pod_logs: str) -> dict[tuple[str, str], str]:
 
 def _logged_pods(pod_logs: str) -> Iterator[tuple[str, Owner]]:
     """The kubelet keeps a folder `NAMESPACE_POD_UID/CONTAINER` for each container's logs."""
-    for name in _listing(pod_logs):
+    for name in listing(pod_logs):
         if len(parts := printable(name).split("_")) == 3:
             yield os.path.join(pod_logs, name), Owner(parts[0], parts[1], pod_uid=parts[2])
 
@@ -60,13 +61,6 @@ def _container_in_pod(containers: list[str], uid: str, procfs: Procfs, pid: int)
             name for name in containers if os.fsencode(f"/{uid}/containers/{name}/") in mounts
         ]
     return printable(containers[0]) if len(containers) == 1 else ""
-
-
-def _listing(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def container_name(procfs: Procfs, container_id: str) -> str:

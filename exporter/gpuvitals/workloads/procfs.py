@@ -2,7 +2,9 @@
 
 import os
 import re
+from itertools import islice
 
+from gpuvitals.util.files import link_target
 from gpuvitals.util.procfs import ProcessStat, process_file, process_stat
 
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"  # A constant of the kernel.
@@ -30,24 +32,13 @@ class Procfs:
         second = self.stat(2)
         if second and second.kernel_thread:
             return True
-        try:  # Kernel threads may be hidden by the hidepid mount option.
-            return os.readlink(f"{self._root}/self/ns/pid") == _INITIAL_PID_NAMESPACE
-        except OSError:
-            return False
+        # Kernel threads may be hidden by the hidepid mount option.
+        return link_target(f"{self._root}/self/ns/pid") == _INITIAL_PID_NAMESPACE
 
     def has_gpu_open(self, pid: int) -> bool:
         try:
             with os.scandir(f"{self._root}/{pid}/fd") as entries:
-                paths = [
-                    entry.path for _, entry in zip(range(_MAX_DESCRIPTORS), entries, strict=False)
-                ]
+                links = [entry.path for entry in islice(entries, _MAX_DESCRIPTORS)]
         except OSError:
             return False
-        return any(_target(path).startswith(_GPU_NODES) for path in paths)
-
-
-def _target(link: str) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""
+        return any(link_target(link).startswith(_GPU_NODES) for link in links)

@@ -4,7 +4,8 @@ import os
 import time
 from typing import NamedTuple
 
-from gpuvitals.workloads.procfs import Procfs
+from gpuvitals.util.files import listing
+from gpuvitals.util.procfs import process_stat
 
 KUBERNETES = "Kubernetes"
 
@@ -66,10 +67,6 @@ class SchedulerDetector:
         return sorted(self._found)
 
     def _process_names(self) -> set[str]:
-        try:
-            pids = [int(name) for name in os.listdir(self._root) if name.isdecimal()]
-        except OSError:
-            return set()
-        stats = map(Procfs(self._root).stat, pids)
+        stats = (process_stat(int(n), self._root) for n in listing(self._root) if n.isdecimal())
         # Flux ends its daemon's name with a rank, as in flux-broker-3.
         return {stat.name.rstrip("-0123456789") for stat in stats if stat}

@@ -3,7 +3,6 @@
 import csv
 import json
 import logging
-import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from gpuvitals.collectors.dcgm import catalogue
 from gpuvitals.collectors.dcgm.fields import FIELDS, Field
 from gpuvitals.util.errors import UsageError
+from gpuvitals.util.files import FileWatch
 from gpuvitals.util.text import printable
 
 log = logging.getLogger(__name__)
@@ -53,24 +53,16 @@ class CountersFile:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._version = self._stat()
+        self._watch = FileWatch(path)
         self._fields = self._load()
 
     def fields(self) -> list[Field]:
-        if (version := self._stat()) != self._version:
-            self._version = version
+        if self._watch.changed():
             try:
                 self._fields = self._load()
             except UsageError as error:
                 log.warning("%s; the earlier fields stay", error)
         return self._fields
-
-    def _stat(self) -> tuple[int, ...]:
-        try:
-            stat = os.stat(self._path)
-        except OSError:
-            return ()
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
     def _load(self) -> list[Field]:
         try:

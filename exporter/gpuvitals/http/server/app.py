@@ -6,7 +6,6 @@ import logging
 import signal
 import socket
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from gpuvitals import __version__
 from gpuvitals.http.server.listener import Listener, bind
@@ -19,15 +18,16 @@ from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address
 
-if TYPE_CHECKING:
-    from gpuvitals.http.server.security import WebSecurity
-
 _log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, sampler: Sampler) -> None:
     """Starts the sampler, and closes it at the end. Raises UsageError if it cannot listen."""
-    security = _security(settings)
+    security = None
+    if settings.web_config_file is not None:
+        from gpuvitals.http.server.security import WebSecurity
+
+        security = WebSecurity.load(settings.web_config_file)
     if settings.client_config_file:
         from gpuvitals.http.client_config import load_client_config
 
@@ -42,14 +42,6 @@ def serve(settings: Settings, sampler: Sampler) -> None:
         gc.freeze()  # What start-up made lives on, so the collector need not visit it again.
         listener = Listener(server.serve, context)
         asyncio.run(_run(listener, sockets, "https" if context else "http", sampler, feed))
-
-
-def _security(settings: Settings) -> "WebSecurity | None":
-    if settings.web_config_file is None:
-        return None
-    from gpuvitals.http.server.security import WebSecurity
-
-    return WebSecurity.load(settings.web_config_file)
 
 
 async def _run(

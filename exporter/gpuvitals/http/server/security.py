@@ -7,14 +7,14 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-from gpuvitals.http.config_file import fingerprint, read_settings
+from gpuvitals.http.config_file import read_settings
 from gpuvitals.http.server.messages import Request, Response, plain
 from gpuvitals.http.server.passwords import PasswordChecker, TooManyChecksError
 from gpuvitals.http.server.web_config import WebConfig, canonical_san, parse_web_config
 from gpuvitals.util.errors import UsageError
+from gpuvitals.util.files import FileWatch
 
 HEALTH_PATHS = ("/health", "/ready")
 
@@ -28,20 +28,17 @@ log = logging.getLogger(__name__)
 class WebSecurity:
     """Follows the file, and the files that it names, as they change. For one event loop."""
 
-    def __init__(self, path: Path) -> None:
-        self._files = [path]
-        self._files_when_read: tuple[object, ...] = ()
-        self._config = self._read()
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._watch = FileWatch(path)
+        self._config = parse_web_config(read_settings(path, self._watch))
         self._passwords = PasswordChecker()
         self._bucket_full_at = 0.0
-        self.ssl_context: ssl.SSLContext | None = None
-        if self._config.context:
-            self.ssl_context = _ForwardingContext.to(self._current_context)
+        self.ssl_context = self._config.context and _ForwardingContext.to(self._current_context)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> WebSecurity:
         """Raises UsageError for anything in the file that is wrong or unknown."""
-        return cls(Path(path))
+        return cls(path)
 
     @property
     def response_headers(self) -> Mapping[str, str]:
@@ -76,25 +73,16 @@ class WebSecurity:
         self._bucket_full_at = now + owed + limit.interval
         return True
 
-    def _read(self) -> WebConfig:
-        # Fingerprints are taken before the reads, so that a write in between is seen next time.
-        own = fingerprint(self._files[:1])
-        self._files_when_read = own + fingerprint(self._files[1:])
-        root = read_settings(self._files[0])
-        self._files[1:] = root["tls_server_config"].referenced_files()
-        self._files_when_read = own + fingerprint(self._files[1:])
-        return parse_web_config(root)
-
     def _current(self) -> WebConfig:
-        if fingerprint(self._files) != self._files_when_read:
+        if self._watch.changed():
             try:
-                config = self._read()
+                config = parse_web_config(read_settings(self._watch.path, self._watch))
                 _require_same_protections(self._config, config)
             except UsageError as error:
                 log.error("keeping the previous web settings: %s", error)
             else:
                 self._config = config
-                log.info("reloaded %s", self._files[0])
+                log.info("reloaded %s", self._watch.path)
         return self._config
 
     def _current_context(self) -> ssl.SSLContext:

@@ -8,6 +8,7 @@ import os
 import struct
 
 from gpuvitals.jobs.pages.notes import Identity
+from gpuvitals.util.files import link_target, listing
 from gpuvitals.util.procfs import process_file, process_stat
 
 _FLOCK = struct.Struct("hhqqi4x")
@@ -23,7 +24,7 @@ class Writer:
         holder = _lock_holder(descriptor)
         self._locked = holder is not None
         self.pid: int | None = None
-        if holder and holder > 0 and self._shares_our_pids():
+        if holder and holder > 0 and link_target(f"{procfs}/self") == str(os.getpid()):
             self.pid = holder
         elif self._is_claimant(claim.pid):
             self.pid = claim.pid
@@ -52,11 +53,6 @@ class Writer:
         waiting_in = process_file(self.pid, "wchan", self._procfs)
         return now.state in "Tt" or b"freezer" in waiting_in or b"refrigerator" in waiting_in
 
-    def _shares_our_pids(self) -> bool:
-        with contextlib.suppress(OSError):
-            return os.readlink(f"{self._procfs}/self") == str(os.getpid())
-        return False
-
     def _is_claimant(self, pid: int) -> bool:
         """Whether the process is as the page says, and belongs to the page's owner."""
         found = process_stat(pid, self._procfs)
@@ -71,10 +67,7 @@ class Writer:
 
 
 def process_ids(procfs: str) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(procfs) if name.isdecimal()]
-    except OSError:
-        return []
+    return [int(name) for name in listing(procfs) if name.isdecimal()]
 
 
 def pid_namespace(procfs: str) -> int | None:

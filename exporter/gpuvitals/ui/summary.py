@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from msgspec import structs
+
 from gpuvitals.jobs.model import Breakdown, Job, Rank
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.launcher.command import interrupted_within
@@ -60,7 +62,7 @@ def _with_the_exporters_verdict(job: Job, settings: Settings) -> Job:
         shown = client.get_from_peer(str(address), "/json", allow_loopback=True, timeout=2)
         theirs = {each["job_id"]: each["verdict"] for each in shown["jobs"]}[job.job_id]
         if theirs["state"] == "failed" and theirs["ranks"]:
-            verdict = dataclasses.replace(job.view.verdict, summary=str(theirs["summary"]))
+            verdict = structs.replace(job.view.verdict, summary=str(theirs["summary"]))
             return dataclasses.replace(job, view=dataclasses.replace(job.view, verdict=verdict))
     return job
 

@@ -3,8 +3,8 @@
 from gpuvitals.collectors.verdict import MAX_CULPRITS, VerdictCollector
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import Driver
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Identity
-from gpuvitals.devices.nvml.roster import Roster
+from gpuvitals.devices.nvml.inventory import GpuInventory
+from gpuvitals.devices.nvml.messages import MAX_GPUS, GpuIdentity
 from gpuvitals.jobs.model import Job, Training
 from gpuvitals.jobs.peers.model import JobView
 from gpuvitals.jobs.verdicts.model import Verdict
@@ -12,12 +12,15 @@ from gpuvitals.sampling.snapshot import Snapshot
 
 
 def test_of_gpus_that_have_gone_only_the_newest_are_remembered():
-    roster, uuids = Roster(lifetime=60), [f"GPU-{number:04}" for number in range(3 * MAX_GPUS)]
+    inventory, uuids = (
+        GpuInventory(lifetime=60),
+        [f"GPU-{number:04}" for number in range(3 * MAX_GPUS)],
+    )
 
     for uuid in uuids:
-        roster.update(1, {0: Identity(uuid=uuid)}, {})
+        inventory.update(1, {0: GpuIdentity(uuid=uuid)}, {})
 
-    gone = [device.uuid for device in roster.devices() if device.nvml is reasons.MISSING]
+    gone = [device.uuid for device in inventory.devices() if device.nvml is reasons.MISSING]
     assert gone == uuids[-1 - MAX_GPUS : -1]
 
 

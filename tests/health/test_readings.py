@@ -1,6 +1,8 @@
 import psutil
+import pynvml
 import pytest
 
+from gpuvitals.devices.readings import field_ids
 from tests.standin import Process
 from tests.support.waiting import eventually
 
@@ -151,7 +153,10 @@ def test_nvlink_throughput_comes_from_the_counters_without_gpm(make_standin, ste
     assert ratio == pytest.approx(3)
 
     standin.set(0, nvlink_tx_kib=0)  # The counters start again after a reset.
-    assert all(node.sample().readings.get("nvlink_tx_bytes_per_second", 0) >= 0 for _ in range(6))
+    key = "nvlink_tx_bytes_per_second"
+    absences = [node.sample().absent.get(key) for _ in range(6)]
+    assert list(filter(None, absences)) == ["pending"]
+    assert node.devices[0].readings[key] == 0
     assert not node.devices[0].rejected
 
 
@@ -266,3 +271,9 @@ def test_a_burst_between_two_scrapes_shows_in_the_recent_values(standin, stepped
     assert [scrape.value("gpuvitals_" + n.format("max")) for n in names] == [1, 668.57, 400 * MIB]
     means = [scrape.value("gpuvitals_" + name.format("mean")) for name in names]
     assert means == [0.25, 218.57, 100 * MIB]
+
+
+def test_field_ids_are_those_of_the_bindings():
+    ours = {name: value for name, value in vars(field_ids).items() if name.isupper()}
+    assert ours
+    assert ours == {name: getattr(pynvml, f"NVML_FI_DEV_{name}") for name in ours}

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuvitals.devices.health import xid_ledger
-from gpuvitals.devices.health.xid_ledger import XidLedger, XidReport
+from gpuvitals.devices.health.xid_ledger import XidLedger
+from gpuvitals.host.kernel_log import XidReport
 
 
 def report(source, since, until, code=31, gpu="a"):

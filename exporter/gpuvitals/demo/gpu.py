@@ -58,7 +58,7 @@ _STEADY_WITHOUT_MIG = {"nvlink_links_up": 18} | dict.fromkeys(
     ],
     0,
 )
-# Of a training step at full load.
+# These shares are those of a training step at full load.
 _ACTIVITY_PCT = {
     "graphics_active_pct": 99,
     "sm_active_pct": 86,
@@ -76,7 +76,7 @@ def activity(load: float) -> dict[str, float]:
 
 
 class SimulatedGpu:
-    """`demand` is its usual load, from 0 to 1."""
+    """One simulated GPU. `demand` is its usual load, from 0 to 1."""
 
     def __init__(self, seed: int, demand: float, *, hot: bool = False, mig: bool = False) -> None:
         self._seed, self._demand, self._hot, self._mig = seed, demand, hot, mig
@@ -86,7 +86,7 @@ class SimulatedGpu:
         self.load = 0.0
 
     def readings(self, age: float, used_bytes: int) -> dict[str, float]:
-        """The readings at `age` seconds after the start."""
+        """Returns the readings at `age` seconds after the start."""
         wave = 0.9 + 0.07 * math.sin(age / 9 + self._seed) + self._random.uniform(0, 0.04)
         self.load = self._demand * min(1.0, wave)
         readings: dict[str, float] = {

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from gpuvitals.demo.gpu import MIB, RESERVED_BYTES, TOTAL_BYTES, SimulatedGpu, activity
 from gpuvitals.devices.cuda import monitor
-from gpuvitals.devices.health.assessor import Assessor
-from gpuvitals.devices.health.xid_ledger import XidReport
+from gpuvitals.devices.health.assessor import HealthAssessor
 from gpuvitals.devices.model import AVAILABLE, CudaMemory, Device, Driver, MigInstance, Process
+from gpuvitals.host.kernel_log import XidReport
 from gpuvitals.settings import Settings
 
 GPUS = 8
@@ -37,7 +37,7 @@ def simulated_pid(index: int) -> int:
 class SimulatedNode:
     def __init__(self, settings: Settings) -> None:
         self._with_cuda = settings.cuda_memory != "off"
-        self._assessor = Assessor(settings.recent_window)
+        self._assessor = HealthAssessor(settings.recent_window)
         self._gpus = [
             SimulatedGpu(index, _DEMAND.get(index, 1.0), hot=index == HOT_GPU, mig=index == MIG_GPU)
             for index in range(GPUS)

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from gpuvitals.devices.capture import format as capture_format
-from gpuvitals.devices.capture.handover import HandedFile
+from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.node import Node
 from gpuvitals.devices.nvml.lane import Program
@@ -14,12 +14,12 @@ _REPLAYER = "gpuvitals.devices.capture.replayer"
 
 
 class ReplayedNode:
-    """Raises UsageError for a file that is not a capture."""
+    """Replays the capture at `path`. Raises UsageError for a file that is not a capture."""
 
     def __init__(self, path: str, settings: Settings | None = None) -> None:
         capture = capture_format.load(path)
-        self._file = HandedFile(capture_format.dumps(capture).encode())
-        self._kernel_log = HandedFile(_as_kernel_log(capture))
+        self._file = MemoryFile(capture_format.dumps(capture).encode())
+        self._kernel_log = MemoryFile(_as_kernel_log(capture))
         # This machine's own kernel log and GPUs must not show up among the captured ones.
         apart = replace(settings or Settings(), kmsg=self._kernel_log.path, procfs=os.devnull)
         self._node = Node(apart, Program(_REPLAYER, self._file.worker_env))

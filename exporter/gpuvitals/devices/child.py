@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.link import HEADER_BYTES, MAIN_SLOT, SLOT_BYTES, SLOTS, Message, frame
+from gpuvitals.devices.channel import HEADER_BYTES, MAIN_SLOT, SLOT_BYTES, SLOTS, Message, frame
 from gpuvitals.devices.model import SourceState
 from gpuvitals.util.syscalls import memfd_create
 
@@ -19,41 +19,33 @@ from gpuvitals.util.syscalls import memfd_create
 _START_LIMIT = 30.0
 # The most that a child's first request may take. It includes starting the driver.
 _LONGEST_FIRST_REQUEST = 120.0
-_LONGEST_PAUSE = 30.0
+_LONGEST_BACKOFF = 30.0
 # A child that is blocked in the kernel survives SIGKILL. Past this many, no more are started.
 _MAX_UNREAPED = 2
 
 _BOOT = (
-    "import sys; _, module, link, trails, *sys.path[:] = sys.argv; "
-    "from gpuvitals.devices.link import run_child; run_child(module, int(link), int(trails))"
+    "import sys; _, module, channel, slots, *sys.path[:] = sys.argv; "
+    "from gpuvitals.devices.channel import run_child; run_child(module, int(channel), int(slots))"
 )
 
 
 class Child:
-    """One running `module.serve`, with at most one request outstanding.
+    """A process that runs `module.serve`, with at most one request outstanding.
 
     Its first request may take `grace` seconds, where that is more than the usual timeout.
     """
 
     def __init__(self, module: str, env: Mapping[str, str] | None, grace: float) -> None:
         self._socket, theirs = socket.socketpair()
-        self._trails = os.fdopen(memfd_create("gpuvitals-calls"), "r+b", buffering=0)
-        self._trails.truncate(SLOTS * SLOT_BYTES)
-        fds = (theirs.fileno(), self._trails.fileno())
+        self._call_slots = os.fdopen(memfd_create("gpuvitals-calls"), "r+b", buffering=0)
+        self._call_slots.truncate(SLOTS * SLOT_BYTES)
+        fds = (theirs.fileno(), self._call_slots.fileno())
         package_root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+        arguments = (module, *map(str, fds), *sys.path, package_root)
         with theirs:
             self.process = subprocess.Popen(
                 # -S saves start-up time and memory, and keeps a job's sitecustomize out.
-                [
-                    sys.executable,
-                    "-S",
-                    "-c",
-                    _BOOT,
-                    module,
-                    *map(str, fds),
-                    *sys.path,
-                    package_root,
-                ],
+                [sys.executable, "-S", "-c", _BOOT, *arguments],
                 env={**os.environ, **(env or {})},
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,
@@ -81,7 +73,7 @@ class Child:
             self._socket.sendall(frame(request), socket.MSG_NOSIGNAL)
 
     def receive(self) -> list[Message]:
-        """What has arrived, without waiting. An "answer" ends the outstanding request."""
+        """Returns what has arrived, without waiting. An "answer" ends the outstanding request."""
         self._fill()
         messages = []
         while len(self._buffer) >= HEADER_BYTES:
@@ -121,16 +113,16 @@ class Child:
         self.ended = True
 
     def calls(self) -> dict[int, str]:
-        """The driver calls in progress, by slot. They remain after a crash."""
-        trails = os.pread(self._trails.fileno(), SLOTS * SLOT_BYTES, 0)
+        """Returns the driver calls in progress, by slot. They remain after a crash."""
+        slots = os.pread(self._call_slots.fileno(), SLOTS * SLOT_BYTES, 0)
         return {
-            slot: trails[slot * SLOT_BYTES :].partition(b"\0")[0].decode(errors="replace")
-            for slot, first in enumerate(trails[::SLOT_BYTES])
+            slot: slots[slot * SLOT_BYTES :].partition(b"\0")[0].decode(errors="replace")
+            for slot, first in enumerate(slots[::SLOT_BYTES])
             if first
         }
 
     def failure(self, timeout: float) -> SourceState | None:
-        """Why this child is of no more use, if it has died or kept us waiting too long."""
+        """Returns the fault if this child has failed, died or timed out, and otherwise None."""
         if self._error:
             return reasons.worker_failed(self._error)
         if self.ended:
@@ -145,11 +137,11 @@ class Child:
     def kill(self) -> None:
         self.process.kill()
         self._socket.close()
-        self._trails.close()
+        self._call_slots.close()
 
 
 def wait_for_any(children: Iterable[Child], deadline: float) -> bool:
-    """Sleeps until one of them has sent something. False if the deadline came first."""
+    """Sleeps until one of them has sent something. Returns False if the deadline came first."""
     poller = select.poll()
     for child in children:
         poller.register(child, select.POLLIN)
@@ -157,18 +149,18 @@ def wait_for_any(children: Iterable[Child], deadline: float) -> bool:
     return remaining > 0 and bool(poller.poll(remaining * 1000))
 
 
-class Keeper:
+class ChildSupervisor:
     """Keeps one child going: backs off after failures, and lets no dead ones pile up.
 
     A sound driver can take longer than any timeout to start, as on a large node without
-    persistence mode. So each child gets twice the time for that which the last one took.
+    persistence mode. So a child's first request may take twice as long as its predecessor's did.
     """
 
     def __init__(self, module: str, interval: float, env: Mapping[str, str] | None = None) -> None:
         self._module, self._env = module, env
         # A whole interval, counted from a failure in mid-sample, would miss the next sample too.
-        self._first_pause = self._pause = min(interval, _LONGEST_PAUSE) / 2
-        self._longest_pause = min(16 * interval, _LONGEST_PAUSE)
+        self._first_backoff = self._backoff = min(interval, _LONGEST_BACKOFF) / 2
+        self._longest_backoff = min(16 * interval, _LONGEST_BACKOFF)
         self._grace = 0.0
         self._not_before = 0.0
         self._unreaped: list[subprocess.Popen[bytes]] = []
@@ -176,7 +168,7 @@ class Keeper:
         self.starts = 0
 
     def ensure(self) -> Child | None:
-        """The child, started if need be. None while it must wait. Raises OSError."""
+        """Returns the child, started if need be, or None while none may start. Raises OSError."""
         if self.child is None and self.may_start():
             self.child = Child(self._module, self._env, self._grace)
             self.starts += 1
@@ -186,7 +178,7 @@ class Keeper:
         return self.reap() < _MAX_UNREAPED and time.monotonic() >= self._not_before
 
     def reap(self) -> int:
-        """How many killed children are still there."""
+        """Reaps the killed children that have exited, and returns how many have not."""
         self._unreaped = [process for process in self._unreaped if process.poll() is None]
         return len(self._unreaped)
 
@@ -200,11 +192,11 @@ class Keeper:
     def back_off(self) -> None:
         """Stops the child, and delays the next one for longer each time."""
         self.stop()
-        self._not_before = time.monotonic() + self._pause
-        self._pause = min(2 * self._pause, self._longest_pause)
+        self._not_before = time.monotonic() + self._backoff
+        self._backoff = min(2 * self._backoff, self._longest_backoff)
 
     def succeeded(self) -> None:
-        self._pause = self._first_pause
+        self._backoff = self._first_backoff
 
     def close(self) -> None:
         self.stop()

@@ -4,12 +4,12 @@ import logging
 import os
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.health.assessor import Assessor
+from gpuvitals.devices.health.assessor import HealthAssessor
 from gpuvitals.devices.model import Device, Driver
+from gpuvitals.devices.nvml.inventory import GpuInventory
 from gpuvitals.devices.nvml.lane import Program
 from gpuvitals.devices.nvml.procfs import identify_by_elimination
-from gpuvitals.devices.nvml.roster import Roster
-from gpuvitals.devices.nvml.supervisor import Supervisor
+from gpuvitals.devices.nvml.supervisor import NvmlSupervisor
 from gpuvitals.host.kernel_log import KernelLog
 from gpuvitals.settings import Settings
 
@@ -19,20 +19,22 @@ _log = logging.getLogger(__name__)
 class Node:
     def __init__(self, settings: Settings, program: Program | None = None) -> None:
         self._settings = settings
-        self._supervisor = Supervisor(settings, program or Program())
-        self._roster = Roster(lifetime=settings.sample_timeout + settings.sample_interval)
-        self._assessor = Assessor(settings.recent_window, KernelLog(settings.kmsg))
-        self._last_told: tuple[str | None, int] = (reasons.PENDING.reason, 0)
+        self._supervisor = NvmlSupervisor(settings, program or Program())
+        self._inventory = GpuInventory(lifetime=settings.sample_timeout + settings.sample_interval)
+        self._assessor = HealthAssessor(settings.recent_window, KernelLog(settings.kmsg))
+        self._last_logged: tuple[str | None, int] = (reasons.PENDING.reason, 0)
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:
         if self._settings.pause_file and os.path.exists(self._settings.pause_file):
             self._supervisor.close()
             driver = Driver(reasons.PAUSED, restarts=self._supervisor.driver.restarts)
-            self._roster.drop_all(driver.state)
+            self._inventory.drop_all(driver.state)
         else:
             driver = self._read()
-        self._tell(driver)
-        return self._assessor.assess(driver, self._roster.devices(), self._supervisor.take_xids())
+        self._log_change(driver)
+        return self._assessor.assess(
+            driver, self._inventory.devices(), self._supervisor.take_xids()
+        )
 
     def close(self) -> None:
         self._supervisor.close()
@@ -43,7 +45,7 @@ class Node:
         outcomes = supervisor.poll()
         driver = supervisor.driver
         if not driver.state.available:
-            self._roster.drop_all(driver.state)
+            self._inventory.drop_all(driver.state)
             return driver
         identities = supervisor.identities
         unnamed = [index for index in range(supervisor.count) if index not in identities]
@@ -51,14 +53,14 @@ class Node:
             identity := identify_by_elimination(self._settings.procfs, identities)
         ):
             identities = {**identities, unnamed[0]: identity}
-        self._roster.update(supervisor.count, identities, outcomes)
+        self._inventory.update(supervisor.count, identities, outcomes)
         return driver
 
-    def _tell(self, driver: Driver) -> None:
+    def _log_change(self, driver: Driver) -> None:
         count = self._supervisor.count if driver.state.available else 0
-        if (driver.state.reason, count) == self._last_told:
+        if (driver.state.reason, count) == self._last_logged:
             return
-        self._last_told = (driver.state.reason, count)
+        self._last_logged = (driver.state.reason, count)
         if not driver.state.available:
             _log.warning("no GPU readings: %s", driver.state.detail)
         elif count:

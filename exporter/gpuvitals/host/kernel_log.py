@@ -7,8 +7,6 @@ import stat
 import time
 from typing import NamedTuple
 
-from gpuvitals.devices.health.xid_ledger import XidReport
-
 _log = logging.getLogger(__name__)
 
 _MAX_RECORD = 8192  # /dev/kmsg gives one whole record per read, and refuses a smaller buffer.
@@ -26,6 +24,17 @@ _XID_LINE = re.compile(
 )
 
 
+class XidReport(NamedTuple):
+    """One XID from the kernel log or from NVML, which happened between two monotonic times."""
+
+    source: str  # The kernel log or one NVML worker. A source never reports an XID twice.
+    gpu: str
+    code: int
+    since: float
+    until: float
+    seen_at: float  # Unix time.
+
+
 class LoggedXid(NamedTuple):
     pci_bus_id: str  # Spelled as NVML does.
     code: int
@@ -33,7 +42,7 @@ class LoggedXid(NamedTuple):
 
 
 def parse(line: bytes, uptime: float) -> LoggedXid | None:
-    """Reads a record of /dev/kmsg or a line of dmesg. With no time in it, it is from `uptime`."""
+    """Parses a record of /dev/kmsg or a line of dmesg. A line with no time is dated `uptime`."""
     found = _XID_LINE.match(line)
     if not found:
         return None
@@ -62,7 +71,7 @@ class KernelLog:
         try:
             text = self._read()
         except OSError as error:
-            self._give_up(error.strerror or str(error))
+            self._close_until_retry(error.strerror or str(error))
             return []
         *lines, partial = (self._partial + text).split(b"\n")
         self._partial = partial[:_MAX_RECORD]
@@ -109,7 +118,7 @@ class KernelLog:
         self.problem = None
         return file
 
-    def _give_up(self, problem: str) -> None:
+    def _close_until_retry(self, problem: str) -> None:
         if problem != self.problem:
             _log.info("cannot read %s (%s), so only NVML reports XIDs", self._path, problem)
         self.close()

@@ -16,20 +16,20 @@ _sharing = threading.Lock()
 
 
 def live_sampler(settings: Settings) -> Sampler:
-    """A sampler of this node's GPUs, owners and jobs, not yet started."""
+    """Builds a sampler of this node's GPUs, owners and jobs, not yet started."""
     owners = Attributor(settings)
     jobs = JobMonitor(settings, owners.owner_of)
     return Sampler(settings, Node(settings), owners, jobs, _cuda(settings, owners))
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:
-    """A sampler that ignores jobs, and opens a context on no GPU but this one."""
+    """Builds a sampler that ignores jobs, and opens a context on no GPU but this one."""
     owners = Attributor(settings)
     return Sampler(settings, Node(settings), owners, cuda=_cuda(settings, owners, ordinal))
 
 
 def shared_snapshot(settings: Settings) -> Snapshot:
-    """The latest snapshot of a sampler that runs for the rest of this process."""
+    """Returns the latest snapshot of a sampler that runs for the rest of this process."""
     with _sharing:
         sampler = next((each for known, each in _shared if known == settings), None)
         if sampler is None:
@@ -41,7 +41,7 @@ def shared_snapshot(settings: Settings) -> Snapshot:
 
 
 def _forget_shared() -> None:
-    """A forked child has no sampler thread, and may have been born with the lock taken."""
+    """Resets a forked child, which has no sampler thread and may inherit a held lock."""
     global _shared, _sharing
     _shared, _sharing = [], threading.Lock()
 

@@ -33,7 +33,7 @@ class JobSource(Protocol):
 
 
 class Sampler:
-    """Runs the stages in order. One that raises is left out of that snapshot, and no other."""
+    """Runs the stages in order. A stage that raises is left out of that one snapshot."""
 
     def __init__(
         self,
@@ -104,8 +104,8 @@ class Sampler:
                 self._ready.set()
             for callback in self._subscribers:
                 self._stage("subscriber", None, callback, snapshot)
-            pause = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
-            due = max(due + pause, time.monotonic())
+            interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
+            due = max(due + interval, time.monotonic())
             self._closing.wait(due - time.monotonic())
         for source in (self._cuda, self._devices, self._jobs, self._owners):
             if source:

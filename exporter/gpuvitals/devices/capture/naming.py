@@ -13,14 +13,14 @@ GPM_METRICS = "nvmlGpmMetricsGet"
 _ASKS_WITH_A_TIME = "nvmlDeviceGetProcessUtilization"
 
 
-class Namer:
+class CallNamer:
     """Follows handles, event sets and GPM samples back to the GPU that they belong to."""
 
     def __init__(self) -> None:
         self._subjects: dict[object, str] = {}
 
     def name(self, function: str, args: Sequence[Any]) -> tuple[str, str]:
-        """The subject and the call."""
+        """Returns what the call is about, such as a GPU, and the call's name with its arguments."""
         if function == GPU_HANDLE:
             return gpu_subject(args[0]), call_name(function)
         first = args[0].sample2 if function == GPM_METRICS else args[0] if args else None

@@ -12,8 +12,8 @@ import pynvml
 
 from gpuvitals.devices.capture import naming
 from gpuvitals.devices.capture.format import TEXT_CALLS, Outcome, call_name
-from gpuvitals.devices.capture.handover import open_handed_file
-from gpuvitals.devices.link import Link
+from gpuvitals.devices.capture.memory_file import open_memory_file
+from gpuvitals.devices.channel import ParentChannel
 from gpuvitals.devices.nvml import calls, worker
 from gpuvitals.util.text import printable
 
@@ -25,7 +25,7 @@ class _RecordingBindings:
 
     def __init__(self, journal: int) -> None:
         self._journal = journal
-        self._namer = naming.Namer()
+        self._namer = naming.CallNamer()
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(pynvml, name)
@@ -115,6 +115,6 @@ def _is_opaque(value: object) -> bool:
     return is_bytes or isinstance(value, str | bytes) or naming.is_pointer(value)
 
 
-def serve(link: Link) -> None:
-    vars(calls)["pynvml"] = _RecordingBindings(open_handed_file(os.O_WRONLY | os.O_APPEND))
-    worker.serve(link)
+def serve(channel: ParentChannel) -> None:
+    vars(calls)["pynvml"] = _RecordingBindings(open_memory_file(os.O_WRONLY | os.O_APPEND))
+    worker.serve(channel)

@@ -13,8 +13,8 @@ import pynvml
 
 from gpuvitals.devices.capture import naming
 from gpuvitals.devices.capture.format import CRASH, Capture, Outcome, call_name, parse
-from gpuvitals.devices.capture.handover import open_handed_file
-from gpuvitals.devices.link import Link
+from gpuvitals.devices.capture.memory_file import open_memory_file
+from gpuvitals.devices.channel import ParentChannel
 from gpuvitals.devices.nvml import calls, worker
 
 # A call that the capture lacks, as one made by an older version may.
@@ -31,7 +31,7 @@ class _ReplayedBindings:
 
     def __init__(self, capture: Capture) -> None:
         self._calls = capture.calls
-        self._namer = naming.Namer()
+        self._namer = naming.CallNamer()
         self._addresses = itertools.count(1)
         self._handles: dict[tuple[str, str], object] = {}
 
@@ -73,7 +73,7 @@ class _ReplayedBindings:
         return _with_attributes(answer)
 
     def _pointer(self, pointer_type: Any) -> object:
-        """It is only ever compared, never followed."""
+        """Makes a unique pointer, which is only ever compared and never dereferenced."""
         return ctypes.cast(next(self._addresses), pointer_type)
 
     def _fields(self, subject: str, requests: Any) -> Any:
@@ -101,7 +101,7 @@ def _with_attributes(value: Any) -> Any:
     return [_with_attributes(item) for item in value] if isinstance(value, list) else value
 
 
-def serve(link: Link) -> None:
-    with os.fdopen(open_handed_file(os.O_RDONLY), "rb") as file:
+def serve(channel: ParentChannel) -> None:
+    with os.fdopen(open_memory_file(os.O_RDONLY), "rb") as file:
         vars(calls)["pynvml"] = _ReplayedBindings(parse(file.read()))
-    worker.serve(link)
+    worker.serve(channel)

@@ -20,8 +20,8 @@ from gpuvitals.devices.capture.format import (
     Outcome,
     gpu_subject,
 )
-from gpuvitals.devices.capture.handover import HandedFile
 from gpuvitals.devices.capture.masking import masked
+from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.model import Device, Driver, SourceState
 from gpuvitals.devices.node import Node
 from gpuvitals.devices.nvml.lane import Program
@@ -31,14 +31,14 @@ from gpuvitals.settings import Settings
 _RECORDER = "gpuvitals.devices.capture.recorder"
 _INTERVAL = 0.25
 _MOST_REPEATS = 10  # Of one XID code on one GPU.
-_PASSES = 2  # With nothing pending. The rates of MIG instances can come a pass after the board's.
+_PASSES = 2  # Passes with nothing pending. MIG instances' rates can lag the board's by one.
 _SECONDS_TO_START = 30.0
 
 
 def record(settings: Settings) -> tuple[Capture, Driver, tuple[Device, ...]]:
-    """The masked capture, and what the exporter made of the node. Ends in bounded time."""
+    """Returns the masked capture and the sample that it gave, in bounded time."""
     settings = replace(settings, sample_interval=_INTERVAL)
-    with closing(HandedFile()) as journal:
+    with closing(MemoryFile()) as journal:
         with closing(Node(settings, Program(_RECORDER, journal.worker_env))) as node:
             driver, devices = _sample_until_settled(node, settings.sample_timeout)
             hung_if_before = time.monotonic() - settings.sample_timeout

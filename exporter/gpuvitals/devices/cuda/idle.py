@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.cuda.session import EXCLUSIVE, Session
+from gpuvitals.devices.cuda.client import EXCLUSIVE, CudaWorkerClient
 from gpuvitals.devices.model import CudaMemory, Device, SourceState
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED
 from gpuvitals.settings import Settings
@@ -21,7 +21,7 @@ _LARGEST_CONTEXT = 1024 * _MIB
 _SECONDS_BETWEEN_READS = 60.0
 # For this long after a read, one small process on the GPU is taken to be our own worker. Its pid
 # cannot tell, as the driver may report it from another pid namespace.
-_AFTERGLOW_SECONDS = 2.0
+_OWN_CONTEXT_SECONDS = 2.0
 _OLDEST_EVIDENCE_SECONDS = 1.0
 
 
@@ -44,7 +44,7 @@ RECENTLY_USED = _skip(
 
 
 class Scheduler(NamedTuple):
-    """What hands out this node's GPUs."""
+    """The scheduler that allocates this node's GPUs."""
 
     name: str
     reports_allocations: bool
@@ -54,14 +54,14 @@ FindScheduler = Callable[[], Scheduler | None]
 
 
 @dataclass
-class _History:
+class _GpuState:
     result: CudaMemory | SourceState | None = None
     read_at: float = -math.inf
     idle_since: float = math.inf
 
 
-def objection(device: Device, allocated: bool, own_context: bool = False) -> SourceState | None:
-    """Why this GPU does not count as idle."""
+def why_not_idle(device: Device, allocated: bool, own_context: bool = False) -> SourceState | None:
+    """Returns why this GPU does not count as idle, or None if it does."""
     readings = device.readings
     used, mode = readings.get("nvml_used_bytes"), readings.get("compute_mode")
     if mode:
@@ -84,101 +84,101 @@ class IdleReader:
         self, settings: Settings, clock: Callable[[], float], find_scheduler: FindScheduler
     ) -> None:
         self._find_scheduler = find_scheduler
-        self._session = Session(settings)
+        self._client = CudaWorkerClient(settings)
         self._clock = clock
-        self._history: dict[str, _History] = {}
+        self._states: dict[str, _GpuState] = {}
         self._reading: str | None = None
-        self._trouble: SourceState | None = None  # Why the worker did not start.
+        self._start_failure: SourceState | None = None  # Why the worker did not start.
         self._wanted = False  # Whether any GPU still waits for the worker.
 
     def read(
         self, devices: Sequence[Device], allocated: Collection[str], deadline: float
     ) -> dict[str, CudaMemory | SourceState]:
-        """A value stands only while its GPU is among `devices`, and idle, in every call."""
+        """Returns results by UUID. A value is kept while its GPU stays in `devices` and idle."""
         self._collect(deadline=0)
-        objections = {d.uuid: self._objection(d, d.uuid in allocated) for d in devices}
-        idle = [uuid for uuid, objected in objections.items() if not objected]
+        skips = {d.uuid: self._skip_reason(d, d.uuid in allocated) for d in devices}
+        idle = [uuid for uuid, skip in skips.items() if not skip]
         self._keep_only(idle)
         self._wanted = False
         results: dict[str, CudaMemory | SourceState] = {
-            d.uuid: objections[d.uuid] or self._value(d, deadline) for d in devices
+            d.uuid: skips[d.uuid] or self._value(d, deadline) for d in devices
         }
         if not self._reading and not self._wanted:
-            self._session.stop()
-        self._session.keeper.reap()
+            self._client.stop()
+        self._client.supervisor.reap()
         return results
 
     def close(self) -> None:
         self._keep_only(())
-        self._session.close()
+        self._client.close()
 
     def _keep_only(self, idle: Collection[str]) -> None:
-        for uuid, history in self._history.items():
+        for uuid, state in self._states.items():
             if uuid in idle:
-                history.idle_since = min(history.idle_since, self._clock())
+                state.idle_since = min(state.idle_since, self._clock())
                 continue
-            history.idle_since = math.inf
-            if isinstance(history.result, CudaMemory):
-                history.result = None
+            state.idle_since = math.inf
+            if isinstance(state.result, CudaMemory):
+                state.result = None
         if self._reading and self._reading not in idle:
-            self._session.stop()  # Someone has come: get out of the way, even in mid-read.
+            self._client.stop()  # The GPU is wanted, so drop the context, even in mid-read.
             self._reading = None
 
-    def _objection(self, device: Device, allocated: bool) -> SourceState | None:
-        since_read = self._clock() - self._history.setdefault(device.uuid, _History()).read_at
-        own_context = device.uuid == self._reading or since_read < _AFTERGLOW_SECONDS
-        return objection(device, allocated, own_context)
+    def _skip_reason(self, device: Device, allocated: bool) -> SourceState | None:
+        since_read = self._clock() - self._states.setdefault(device.uuid, _GpuState()).read_at
+        own_context = device.uuid == self._reading or since_read < _OWN_CONTEXT_SECONDS
+        return why_not_idle(device, allocated, own_context)
 
     def _value(self, device: Device, deadline: float) -> CudaMemory | SourceState:
         uuid = device.uuid
-        history = self._history[uuid]
-        if isinstance(history.result, CudaMemory):
-            return history.result
+        state = self._states[uuid]
+        if isinstance(state.result, CudaMemory):
+            return state.result
         if uuid == self._reading:
             return reasons.PENDING
-        if self._clock() - history.read_at < _SECONDS_BETWEEN_READS:
-            return history.result or TOO_SOON
-        if objected := self._scheduler_objection(history):
-            return objected
+        if self._clock() - state.read_at < _SECONDS_BETWEEN_READS:
+            return state.result or TOO_SOON
+        if skip := self._scheduler_skip_reason(state):
+            return skip
         if abs(time.time() - (device.sampled_at or 0)) > _OLDEST_EVIDENCE_SECONDS:
             return UNKNOWN
-        if not self._reading and self._warm(deadline) and time.monotonic() < deadline:
-            self._session.ask("read", uuid, False)
-            self._reading, history.result, history.read_at = uuid, None, self._clock()
+        if not self._reading and self._load_cuda(deadline) and time.monotonic() < deadline:
+            self._client.ask("read", uuid, False)
+            self._reading, state.result, state.read_at = uuid, None, self._clock()
             self._collect(deadline)
-        self._wanted = self._wanted or self._clock() - history.read_at >= _SECONDS_BETWEEN_READS
-        return history.result or self._trouble or reasons.PENDING
+        self._wanted = self._wanted or self._clock() - state.read_at >= _SECONDS_BETWEEN_READS
+        return state.result or self._start_failure or reasons.PENDING
 
-    def _scheduler_objection(self, history: _History) -> SourceState | None:
+    def _scheduler_skip_reason(self, state: _GpuState) -> SourceState | None:
         scheduler = self._find_scheduler()
         if scheduler is None:
             return None
         if not scheduler.reports_allocations:
             cause = f"{scheduler.name} runs this node, and its GPU allocations cannot be seen"
             return _skip("scheduler", cause)
-        is_settled = self._clock() - history.idle_since >= IDLE_UNDER_SCHEDULER_SECONDS
+        is_settled = self._clock() - state.idle_since >= IDLE_UNDER_SCHEDULER_SECONDS
         return None if is_settled else RECENTLY_USED
 
-    def _warm(self, deadline: float) -> bool:
+    def _load_cuda(self, deadline: float) -> bool:
         """Loads CUDA before a GPU is chosen: that can take seconds, in which a job can start."""
-        session = self._session
-        if session.keeper.child and not session.busy:
+        client = self._client
+        if client.supervisor.child and not client.busy:
             return True
-        if not session.busy and not session.ask("list"):
-            self._trouble = self._trouble or reasons.hung("an earlier CUDA call")
+        if not client.busy and not client.ask("list"):
+            self._start_failure = self._start_failure or reasons.hung("an earlier CUDA call")
             return False
-        result = session.result(deadline)
+        result = client.result(deadline)
         if isinstance(result, SourceState):
-            self._trouble = result
-            session.keeper.back_off()
+            self._start_failure = result
+            client.supervisor.back_off()
         elif result is not None:
-            self._trouble = None
-            session.keeper.succeeded()
+            self._start_failure = None
+            client.supervisor.succeeded()
             return True
         return False
 
     def _collect(self, deadline: float) -> None:
-        if self._reading and (result := self._session.memory(deadline)):
-            history = self._history[self._reading]
-            history.result, history.read_at = result, self._clock()
+        if self._reading and (result := self._client.memory(deadline)):
+            state = self._states[self._reading]
+            state.result, state.read_at = result, self._clock()
             self._reading = None

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from gpuvitals.devices import reasons
+from gpuvitals.devices.cuda.client import EXCLUSIVE, CudaWorkerClient
 from gpuvitals.devices.cuda.hold import HoldingReader
 from gpuvitals.devices.cuda.idle import EMBEDDED, FindScheduler, IdleReader
-from gpuvitals.devices.cuda.session import EXCLUSIVE, Session
 from gpuvitals.devices.model import AVAILABLE, DISABLED, CudaMemory, Device, Driver, SourceState
 from gpuvitals.settings import Settings
 
@@ -25,7 +25,7 @@ MIG = reasons.skip(
 
 
 class CudaMonitor:
-    """With `only_ordinal`, no other GPU ever gets a context."""
+    """Adds CUDA's view to each sample. With `only_ordinal`, no other GPU gets a context."""
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class CudaMonitor:
     ) -> None:
         self._settings = settings
         self._only_ordinal = only_ordinal
-        self._session = Session(settings)
+        self._client = CudaWorkerClient(settings)
         self._idle = IdleReader(settings, clock, find_scheduler)
         self._holding = HoldingReader(settings)
         self._listed_for: object = None
         self._gpus: dict[str, dict[str, Any]] = {}
-        self.state = reasons.PENDING  # Of CUDA as a whole.
+        self.state = reasons.PENDING  # The state of CUDA as a whole.
 
     def add_to(
         self,
@@ -73,7 +73,7 @@ class CudaMonitor:
     def close(self) -> None:
         self._idle.close()
         self._holding.close()
-        self._session.close()
+        self._client.close()
         self._listed_for = None
 
     def _list_gpus(self, driver: Driver, devices: Sequence[Device], deadline: float) -> None:
@@ -82,18 +82,18 @@ class CudaMonitor:
             driver.version,
             {(d.uuid, d.nvml.fault, d.readings.get("mig_enabled", 0)) for d in devices},
         )
-        session = self._session
-        session.keeper.reap()
-        if not session.busy and (node != self._listed_for or self.state.fault):
-            self._listed_for = node if session.ask("list") else None
-        result = session.result(deadline) if session.busy else None
+        client = self._client
+        client.supervisor.reap()
+        if not client.busy and (node != self._listed_for or self.state.fault):
+            self._listed_for = node if client.ask("list") else None
+        result = client.result(deadline) if client.busy else None
         if isinstance(result, SourceState):
             self.state = result
-            session.keeper.back_off()
+            client.supervisor.back_off()
         elif result is not None:
             self.state, self._gpus = AVAILABLE, {gpu["uuid"]: gpu for gpu in result}
-            session.keeper.succeeded()
-            session.stop()
+            client.supervisor.succeeded()
+            client.stop()
 
     def _devices_without_nvml(self, driver: Driver) -> list[Device]:
         # NVML numbers GPUs in the order of the bus.
@@ -106,7 +106,7 @@ class CudaMonitor:
     def _known(
         self, device: Device, from_jobs: Mapping[str, CudaMemory]
     ) -> CudaMemory | SourceState | None:
-        """The result for this GPU, if it can be told without a context of our own."""
+        """Returns this GPU's result, if it is known without a context of our own."""
         # CUDA names an instance after its profile, which tells even while NVML is down.
         cuda_name = self._gpus.get(device.uuid, {}).get("name", "")
         if device.readings.get("mig_enabled") or " MIG " in cuda_name:
@@ -130,7 +130,7 @@ class CudaMonitor:
     def _why_unlisted(self, device: Device) -> SourceState:
         if self.state.fault:
             return self.state
-        if self._session.busy or not self.state.available:
+        if self._client.busy or not self.state.available:
             return reasons.PENDING
         return device.nvml if device.nvml.fault else NOT_VISIBLE
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvitals.devices.link import MAIN_SLOT, Link, Trail
+from gpuvitals.devices.channel import MAIN_SLOT, CurrentCallSlot, ParentChannel
 from gpuvitals.util.text import printable
 
 _NO_DEVICE = "CUDA_ERROR_NO_DEVICE"
@@ -14,12 +14,12 @@ _DEFAULT_COMPUTE_MODE = 0
 
 
 class _CudaError(Exception):
-    """Its arguments are a reason code and a sentence."""
+    """A CUDA call failed. The arguments are a reason code and a sentence."""
 
 
 class _Cuda:
-    def __init__(self, trail: Trail) -> None:
-        self._trail = trail
+    def __init__(self, call_slot: CurrentCallSlot) -> None:
+        self._call_slot = call_slot
         self._started = False
         self._contexts: dict[int, Any] = {}
 
@@ -34,7 +34,7 @@ class _Cuda:
         return [gpu for ordinal in range(count) if (gpu := self._describe(ordinal))]
 
     def read_memory(self, gpu_uuid: str, hold: bool) -> tuple[int, int, float] | None:
-        """Free bytes, total bytes and the time. None where a context would lock others out."""
+        """Returns free bytes, total bytes and the time, or None if a context locks others out."""
         ordinal, device = self._find(gpu_uuid)
         attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
         try:
@@ -85,7 +85,7 @@ class _Cuda:
         return f"GPU-{uuid.UUID(bytes=bytes(self._call('cuDeviceGetUuid', device)[0].bytes))}"
 
     def _call(self, name: str, *args: object) -> list[Any]:
-        self._trail.enter(name)
+        self._call_slot.enter(name)
         try:
             code, *values = getattr(driver, name)(*args)
         except Exception as error:  # The bindings raise a different class in each release.
@@ -97,7 +97,7 @@ class _Cuda:
                 ) from None
             raise _CudaError("driver_error", printable(f"{name} failed: {error}")) from None
         finally:
-            self._trail.leave()
+            self._call_slot.leave()
         if code != driver.CUresult.CUDA_SUCCESS:
             raise _CudaError("driver_error", f"{name} answered {code.name}")
         return list(values)
@@ -107,12 +107,12 @@ def _text(padded: bytes) -> str:
     return printable(padded.partition(b"\0")[0])
 
 
-def serve(link: Link) -> None:
-    cuda = _Cuda(link.trail(MAIN_SLOT))
-    for request, *args in link.requests():
+def serve(channel: ParentChannel) -> None:
+    cuda = _Cuda(channel.call_slot(MAIN_SLOT))
+    for request, *args in channel.requests():
         try:
             result = cuda.list_gpus() if request == "list" else cuda.read_memory(*args)
         except _CudaError as error:
-            link.send("answer", None, error.args)
+            channel.send("answer", None, error.args)
         else:
-            link.send("answer", result, None)
+            channel.send("answer", result, None)

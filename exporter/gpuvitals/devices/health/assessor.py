@@ -9,15 +9,15 @@ from gpuvitals.devices import reasons
 from gpuvitals.devices.health.recent import RecentValues
 from gpuvitals.devices.health.rules import HealthJudge
 from gpuvitals.devices.health.xid_catalogue import describe
-from gpuvitals.devices.health.xid_ledger import XidLedger, XidReport
+from gpuvitals.devices.health.xid_ledger import XidLedger
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.nvml.messages import XID_EVENTS
-from gpuvitals.host.kernel_log import KernelLog
+from gpuvitals.host.kernel_log import KernelLog, XidReport
 
 _log = logging.getLogger(__name__)
 
 
-class Assessor:
+class HealthAssessor:
     def __init__(self, window: float, kernel_log: KernelLog | None = None) -> None:
         self._window = window
         self._kernel_log = kernel_log
@@ -28,7 +28,7 @@ class Assessor:
     def assess(
         self, driver: Driver, devices: Sequence[Device], events: Sequence[XidReport]
     ) -> tuple[Driver, tuple[Device, ...]]:
-        """`events` are the XIDs that NVML delivered since the last call, by UUID."""
+        """Adds health to a sample. `events` are NVML's XIDs since the last call, by UUID."""
         self._count_xids(devices, events)
         xids = self._ledger.by_gpu
         now = time.time()
@@ -76,5 +76,5 @@ class Assessor:
 
 
 def _address(device: Device) -> str:
-    """The kernel log knows a GPU only by its PCI address."""
+    """Returns the key for a GPU's XIDs. The kernel log knows only its PCI address."""
     return device.pci_bus_id or device.uuid or f"index {device.index}"

@@ -40,7 +40,7 @@ class _Series:
 
 
 class RecentValues:
-    """Of one GPU."""
+    """Tracks the recent highest and mean values of one GPU."""
 
     def __init__(self, window: float) -> None:
         self._series = {key: _Series(window) for key in WATCHED}

@@ -7,7 +7,7 @@ from gpuvitals.devices.health.throttle import slowing_reasons
 from gpuvitals.devices.health.xid_catalogue import describe
 from gpuvitals.devices.model import Device
 
-XID_COUNTS_FOR = 900.0  # Seconds. What an XID leaves behind has readings of its own.
+XID_COUNTS_FOR = 900.0  # Seconds. Lasting damage shows in readings of its own.
 
 _OK = Health()
 _FAILED, _DEGRADED = "failed", "degraded"
@@ -72,7 +72,7 @@ _FABRIC = HealthReason(
 class HealthJudge:
     """Judges a link by the best that it has been, since many healthy ones are below their maximum.
 
-    GPUs of one model that sit on an NVSwitch fabric are wired alike, so they share one standard.
+    GPUs of one model that sit on an NVSwitch fabric are wired alike, so they share one baseline.
     """
 
     def __init__(self) -> None:
@@ -82,10 +82,10 @@ class HealthJudge:
         for device in devices:
             for key in ("pcie_link_width", "nvlink_links_up"):
                 if (value := device.readings.get(key, 0)) > self._best_of(device, key):
-                    self._best[_standard(device), key] = value
+                    self._best[_baseline_key(device), key] = value
 
     def judge(self, device: Device, xids: Sequence[Xid], now: float) -> Health | None:
-        """None for a GPU about which nothing is known."""
+        """Returns the GPU's state and its reasons, or None if nothing is known about it."""
         found = [
             *(_from_source(device) if device.nvml.fault else ()),
             *(_from_xids(xids, now) if xids else ()),
@@ -101,7 +101,7 @@ class HealthJudge:
         return Health(found[0].state, tuple(first_of_each.values()))
 
     def _best_of(self, device: Device, key: str) -> float:
-        return self._best.get((_standard(device), key), 0)
+        return self._best.get((_baseline_key(device), key), 0)
 
     def _from_links(self, device: Device) -> Iterator[HealthReason]:
         readings = device.readings
@@ -116,7 +116,7 @@ class HealthJudge:
             yield HealthReason("pcie_narrow", _DEGRADED, detail)
 
 
-def _standard(device: Device) -> str:
+def _baseline_key(device: Device) -> str:
     return device.name if "fabric_state" in device.readings else device.uuid
 
 

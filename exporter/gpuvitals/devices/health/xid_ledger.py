@@ -6,21 +6,11 @@ from typing import NamedTuple
 
 from gpuvitals.devices.health.model import Xid
 from gpuvitals.devices.health.xid_catalogue import UNKNOWN_CODE
+from gpuvitals.host.kernel_log import XidReport
 
 MAX_GPUS = 64  # XIDs of further PCI addresses are counted under an empty one.
 MAX_CODES_PER_GPU = 64  # Further codes are counted as UNKNOWN_CODE.
 _REMEMBERED_BATCHES = 64
-
-
-class XidReport(NamedTuple):
-    """One XID, which happened between two monotonic times."""
-
-    source: str  # The kernel log or one NVML worker. A source never repeats itself.
-    gpu: str
-    code: int
-    since: float
-    until: float
-    seen_at: float  # Unix time.
 
 
 class _Batch(NamedTuple):
@@ -39,7 +29,7 @@ class _Tally:
     batches: deque[_Batch] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_BATCHES))
 
     def add(self, report: XidReport, times: int) -> bool:
-        """Counts those that no other source has reported for that time; True if there are any."""
+        """Counts the XIDs that no other source reported for that time. Returns whether any were."""
         for batch in self.batches:
             if batch.since <= report.until and report.since <= batch.until:
                 repeats = min(times, batch.size - batch.reported[report.source])
@@ -60,8 +50,8 @@ class XidLedger:
         self._tallies: dict[str, dict[int, _Tally]] = {}
 
     def add(self, reports: list[XidReport]) -> list[XidReport]:
-        """Returns the reports that were news."""
-        news = []
+        """Returns the reports that no other source had made before."""
+        counted = []
         for report, times in Counter(reports).items():
             known = report.gpu in self._tallies or len(self._tallies) < MAX_GPUS
             gpu = report.gpu if known else ""
@@ -69,9 +59,9 @@ class XidLedger:
             known = report.code in tallies or len(tallies) < MAX_CODES_PER_GPU
             code = report.code if known else UNKNOWN_CODE
             if tallies.setdefault(code, _Tally()).add(report, times):
-                news.append(report)
+                counted.append(report)
                 self.by_gpu[gpu] = tuple(
                     Xid(code, tally.count, tally.last_seen_at)
                     for code, tally in sorted(tallies.items())
                 )
-        return news
+        return counted

@@ -1,15 +1,15 @@
-"""One pass over the GPU at one index."""
+"""Reads everything about the GPU at one index, in one pass."""
 
 import time
 from collections.abc import Sequence
 
-from gpuvitals.devices.link import Link
+from gpuvitals.devices.channel import ParentChannel
 from gpuvitals.devices.nvml import messages
 from gpuvitals.devices.nvml.calls import CallError, Nvml
 from gpuvitals.devices.nvml.events import XidWatch
 from gpuvitals.devices.nvml.identity import describe_board
 from gpuvitals.devices.nvml.links import PcieMeter
-from gpuvitals.devices.nvml.messages import Identity, Report
+from gpuvitals.devices.nvml.messages import GpuIdentity, GpuReport
 from gpuvitals.devices.nvml.mig import MigReader
 from gpuvitals.devices.nvml.process_activity import ProcessActivity
 from gpuvitals.devices.nvml.processes import ScrambledListError, read_processes
@@ -29,7 +29,7 @@ _ONLY_GPM = {reading.key for reading in _FROM_DRIVER} - {reading.key for reading
 
 
 class _Readers:
-    """All that remembers something from one pass to the next."""
+    """The readers that keep state between passes. They are replaced together after a fault."""
 
     def __init__(self, nvml: Nvml, readings: Sequence[Reading], pcie_meter: PcieMeter) -> None:
         self.fast = ScalarReader(nvml, [each for each in readings if each.every == 1], vital=True)
@@ -40,30 +40,30 @@ class _Readers:
 
 
 class BoardReader:
-    """Sends the identity and the XIDs as soon as it has them: the next call may never return."""
+    """Reads one GPU. It sends identity and XIDs at once, as the next call may never return."""
 
-    def __init__(self, link: Link, index: int, gpm: bool) -> None:
-        self._link = link
+    def __init__(self, channel: ParentChannel, index: int, gpm: bool) -> None:
+        self._channel = channel
         self._index = index
-        self._nvml = Nvml(link.trail(index + 1))
-        self._pcie_meter = PcieMeter(Nvml(link.trail(index + 1 + messages.MAX_GPUS)))
+        self._nvml = Nvml(channel.call_slot(index + 1))
+        self._pcie_meter = PcieMeter(Nvml(channel.call_slot(index + 1 + messages.MAX_GPUS)))
         self._readings = _FROM_DRIVER if gpm else _WITHOUT_GPM
         self._switched_off = {} if gpm else dict.fromkeys(_ONLY_GPM, messages.SWITCHED_OFF)
         self._uuid: str | None = None
         self._xids = XidWatch(self._nvml, self._send_xids)
         self._readers = _Readers(self._nvml, self._readings, self._pcie_meter)
 
-    def read(self) -> Report:
+    def read(self) -> GpuReport:
         """Raises CallError or DownError where the GPU as a whole cannot be read."""
         began, sampled_at = time.monotonic(), time.time()
         self._xids.drain()
         try:
             return self._pass(began, sampled_at)
         except Exception:
-            self._start_afresh()  # No value from before a fault may be shown after it.
+            self._reset_readers()  # No value from before a fault may be shown after it.
             raise
 
-    def _pass(self, began: float, sampled_at: float) -> Report:
+    def _pass(self, began: float, sampled_at: float) -> GpuReport:
         # Looked up every time: when a GPU goes, another can take its index.
         handle = self._nvml.call("nvmlDeviceGetHandleByIndex", self._index)
         uuid = printable(self._nvml.call("nvmlDeviceGetUUID", handle))
@@ -74,7 +74,7 @@ class BoardReader:
         readings, absent = self._scalars(handle)
         if self._xids.problem:
             absent[messages.XID_EVENTS] = self._xids.problem
-        report = Report(
+        report = GpuReport(
             began=began,
             sampled_at=sampled_at,
             readings=readings,
@@ -96,7 +96,7 @@ class BoardReader:
         readings, absent = self._readers.fast.read(handle)
         mig_enabled = readings.get("mig_enabled")
         if mig_enabled is not None and self._readers.mig_enabled not in (None, mig_enabled):
-            self._start_afresh()  # The mode decides what is supported.
+            self._reset_readers()  # The mode decides what is supported.
             readings, absent = self._readers.fast.read(handle)
         if mig_enabled is not None:
             self._readers.mig_enabled = mig_enabled
@@ -104,7 +104,7 @@ class BoardReader:
         absent.update(self._switched_off)
         return readings, absent
 
-    def _add_processes(self, handle: object, report: Report) -> None:
+    def _add_processes(self, handle: object, report: GpuReport) -> None:
         try:
             memory, instances = self._list_processes(handle)
         except CallError as error:
@@ -126,21 +126,21 @@ class BoardReader:
         return read_processes(self._nvml, self._readers.mig.handles)
 
     def _identify(self, handle: object, uuid: str) -> None:
-        identity = Identity(uuid=uuid)
-        self._link.send("identity", self._index, identity)
+        identity = GpuIdentity(uuid=uuid)
+        self._channel.send("identity", self._index, identity)
         for known in describe_board(self._nvml, handle):
             identity.update(known)
-            self._link.send("identity", self._index, identity)
+            self._channel.send("identity", self._index, identity)
         if self._uuid is not None:
             self._xids.close()
-            self._start_afresh()
+            self._reset_readers()
         self._uuid = uuid
 
-    def _start_afresh(self) -> None:
+    def _reset_readers(self) -> None:
         old, self._readers = self._readers, _Readers(self._nvml, self._readings, self._pcie_meter)
         self._pcie_meter.forget()
         old.slow.close()
         old.mig.close()
 
     def _send_xids(self, codes: list[int], since: float, until: float) -> None:
-        self._link.send("xids", self._uuid, codes, since, until)
+        self._channel.send("xids", self._uuid, codes, since, until)

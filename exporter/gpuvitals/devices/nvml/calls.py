@@ -4,7 +4,7 @@ from typing import Any
 
 import pynvml
 
-from gpuvitals.devices.link import Trail
+from gpuvitals.devices.channel import CurrentCallSlot
 from gpuvitals.devices.nvml.messages import DRIVER_ERROR, NOT_SUPPORTED, PENDING
 
 UNSUPPORTED = 3
@@ -22,6 +22,11 @@ _LASTING_REASONS = {
 _REASONS = {**_LASTING_REASONS, NO_VALUE_YET: PENDING, TIMEOUT: "timeout"}
 # Uninitialised, driver unloaded, lost, reset required, blocked, and version mismatch.
 _FATAL = frozenset({1, 9, 15, 16, 17, 18})
+# pynvml decodes the answers of these calls as UTF-8, but some drivers return other bytes.
+_TEXT_CALLS = {
+    *("nvmlDeviceGetName", "nvmlDeviceGetSerial", "nvmlDeviceGetUUID", "nvmlDeviceGetVbiosVersion"),
+    *("nvmlSystemGetDriverVersion", "nvmlSystemGetNVMLVersion"),
+}
 
 
 class CallError(Exception):
@@ -48,27 +53,29 @@ class DownError(Exception):
 
 
 class Nvml:
-    """Calls pynvml for one thread, and leaves the name of the call on that thread's trail."""
+    """Calls pynvml for one thread, and keeps the current call's name in that thread's slot."""
 
-    def __init__(self, trail: Trail) -> None:
-        self._trail = trail
+    def __init__(self, call_slot: CurrentCallSlot) -> None:
+        self._call_slot = call_slot
 
     def call(self, name: str, *args: object) -> Any:
         function = getattr(pynvml, name, None)
         if function is None:  # Bindings older than the call.
             raise CallError(_FUNCTION_NOT_FOUND)
-        self._trail.enter(name)
+        self._call_slot.enter(name)
         try:
             return function(*args)
         except pynvml.NVMLError as error:
             raise (DownError if error.value in _FATAL else CallError)(error.value) from None
-        except UnicodeDecodeError as error:  # Some drivers return names that are not UTF-8.
+        except UnicodeDecodeError as error:
+            if name not in _TEXT_CALLS:
+                raise
             return error.object.decode(errors="replace")
         finally:
-            self._trail.leave()
+            self._call_slot.leave()
 
     def optional(self, name: str, *args: object) -> Any:
-        """Like `call`, but None where only this call fails."""
+        """Works like `call`, but returns None in place of raising CallError."""
         try:
             return self.call(name, *args)
         except CallError:

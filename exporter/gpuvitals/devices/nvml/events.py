@@ -7,7 +7,6 @@ from contextlib import suppress
 from gpuvitals.devices.nvml.calls import TIMEOUT, CallError, DownError, Nvml
 from gpuvitals.devices.nvml.messages import DRIVER_ERROR
 from gpuvitals.devices.nvml.schedule import Cadence
-from gpuvitals.devices.readings.declaration import SELDOM
 
 _XID_EVENT = 0x8
 _MAX_PER_SAMPLE = 1024  # The rest wait for the next sample.
@@ -24,7 +23,7 @@ class XidWatch:
         self._report = report
         self._events: object | None = None
         self._since = 0.0
-        self._retry = Cadence(SELDOM)
+        self._retry = Cadence(every=10)
         self.problem: str | None = None
 
     def register(self, handle: object) -> None:

@@ -4,11 +4,11 @@ import struct
 from collections.abc import Sequence
 
 from gpuvitals.devices.nvml.calls import UNSUPPORTED, CallError, Nvml
+from gpuvitals.devices.readings import field_ids
 
 ALL_LINKS = 0xFFFFFFFF
-NVLINK_TX_KIB, NVLINK_RX_KIB = 138, 139
+NVLINK_TRAFFIC_KIB = (field_ids.NVLINK_THROUGHPUT_DATA_TX, field_ids.NVLINK_THROUGHPUT_DATA_RX)
 
-_MEMORY_TEMPERATURE = 82
 # Earlier drivers give other quantities under these ids, and report success.
 _RENUMBERED = range(251, 274)
 _RENUMBERED_SINCE = (580, 82)
@@ -23,12 +23,12 @@ _UNSIGNED = 1
 def read_fields(
     nvml: Nvml, handle: object, requests: Sequence[tuple[int, int]]
 ) -> list[float | CallError]:
-    """One value or error for each (field id, scope). Raises CallError if the call itself fails."""
+    """Returns a value or error for each (field id, scope). Raises CallError if the call fails."""
     records = _RECORD.iter_unpack(bytes(nvml.call("nvmlDeviceGetFieldValues", handle, requests)))
     values: list[float | CallError] = []
     for (field_id, _), (value_type, code, value) in zip(requests, records, strict=True):
         # Some drivers name the wrong type for the memory temperature.
-        layout = _BY_TYPE.get(_UNSIGNED if field_id == _MEMORY_TEMPERATURE else value_type)
+        layout = _BY_TYPE.get(_UNSIGNED if field_id == field_ids.MEMORY_TEMP else value_type)
         if code or layout is None:
             values.append(CallError(code or UNSUPPORTED))
         else:
@@ -37,20 +37,18 @@ def read_fields(
 
 
 class FieldBatch:
-    """The same fields on every call, by id."""
+    """Reads a fixed set of fields in one NVML call, and returns them by id."""
 
-    def __init__(self, nvml: Nvml, field_ids: Sequence[int]) -> None:
+    def __init__(self, nvml: Nvml, ids: Sequence[int]) -> None:
         self._nvml = nvml
-        self._field_ids = field_ids
+        self._ids = ids
         self._requests: list[tuple[int, int]] | None = None
 
     def __call__(self, handle: object) -> dict[int, float | CallError]:
         if self._requests is None:
             self._requests = self._safe_requests()
         values = read_fields(self._nvml, handle, self._requests)
-        answer: dict[int, float | CallError] = dict.fromkeys(
-            self._field_ids, CallError(UNSUPPORTED)
-        )
+        answer: dict[int, float | CallError] = dict.fromkeys(self._ids, CallError(UNSUPPORTED))
         answer.update(zip((field_id for field_id, _ in self._requests), values, strict=True))
         return answer
 
@@ -58,7 +56,7 @@ class FieldBatch:
         version = self._nvml.optional("nvmlSystemGetDriverVersion") or ""
         numbers = tuple(int(part) for part in version.split(".") if part.isdecimal())
         return [
-            (field_id, ALL_LINKS if field_id in (NVLINK_TX_KIB, NVLINK_RX_KIB) else 0)
-            for field_id in self._field_ids
+            (field_id, ALL_LINKS if field_id in NVLINK_TRAFFIC_KIB else 0)
+            for field_id in self._ids
             if field_id not in _RENUMBERED or numbers >= _RENUMBERED_SINCE
         ]

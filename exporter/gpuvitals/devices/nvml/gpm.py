@@ -11,19 +11,13 @@ from typing import Any
 
 import pynvml
 
-from gpuvitals.devices.nvml.calls import (
-    NO_VALUE_YET,
-    UNSUPPORTED,
-    CallError,
-    DownError,
-    Nvml,
-)
+from gpuvitals.devices.nvml.calls import NO_VALUE_YET, UNSUPPORTED, CallError, DownError, Nvml
 
 _SHORTEST_SPAN = 0.11  # NVML wants more than 100 ms between two samples.
 
 
 class GpmMeter:
-    """Of a whole GPU, or of one MIG instance. Each answer covers the time since the last."""
+    """Reads GPM for a GPU or a MIG instance. Each answer covers the time since the last."""
 
     def __init__(
         self, nvml: Nvml, metric_ids: Sequence[int], gpu_instance: int | None = None

@@ -1,9 +1,9 @@
-"""What names a board."""
+"""Reads the identity of a board."""
 
 from collections.abc import Iterator
 
 from gpuvitals.devices.nvml.calls import Nvml
-from gpuvitals.devices.nvml.messages import Identity
+from gpuvitals.devices.nvml.messages import GpuIdentity
 from gpuvitals.util.text import printable
 
 # By their number in NVML's nvmlBrandType_t.
@@ -32,9 +32,9 @@ _BRANDS = dict(
 )
 
 
-def describe_board(nvml: Nvml, handle: object) -> Iterator[Identity]:
-    """The labels first, and then the details, which take calls that are likelier to hang."""
-    labels = Identity()
+def describe_board(nvml: Nvml, handle: object) -> Iterator[GpuIdentity]:
+    """Yields the labels first, and then the details, whose calls are likelier to hang."""
+    labels = GpuIdentity()
     if (name := nvml.optional("nvmlDeviceGetName", handle)) is not None:
         labels["name"] = printable(name)
     if (pci := nvml.optional("nvmlDeviceGetPciInfo", handle)) is not None:
@@ -42,7 +42,7 @@ def describe_board(nvml: Nvml, handle: object) -> Iterator[Identity]:
     if (minor := nvml.optional("nvmlDeviceGetMinorNumber", handle)) is not None:
         labels["minor"] = minor
     yield labels
-    yield Identity(
+    yield GpuIdentity(
         serial=printable(nvml.optional("nvmlDeviceGetSerial", handle) or ""),
         vbios=printable(nvml.optional("nvmlDeviceGetVbiosVersion", handle) or ""),
         brand=_BRANDS.get(nvml.optional("nvmlDeviceGetBrand", handle), ""),

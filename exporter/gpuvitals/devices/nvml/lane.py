@@ -5,24 +5,24 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.child import Child, Keeper
-from gpuvitals.devices.health.xid_ledger import XidReport
-from gpuvitals.devices.link import MAIN_SLOT
+from gpuvitals.devices.channel import MAIN_SLOT
+from gpuvitals.devices.child import Child, ChildSupervisor
 from gpuvitals.devices.model import AVAILABLE, SourceState
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, Identity, Report, Versions
+from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuIdentity, GpuReport, Versions
+from gpuvitals.host.kernel_log import XidReport
 from gpuvitals.settings import Settings
 
-Outcome = Report | SourceState
+Outcome = GpuReport | SourceState
 
 
 class Program(NamedTuple):
-    """What a worker runs. Capture and replay wrap the real one."""
+    """The module that a worker runs, and its environment. Capture and replay have their own."""
 
     module: str = "gpuvitals.devices.nvml.worker"
     env: Mapping[str, str] | None = None
 
 
-class Lane:
+class NvmlWorkerClient:
     """Asks a worker for all GPUs, or `only` for one, and turns its silence into faults."""
 
     def __init__(self, settings: Settings, program: Program, only: int | None = None) -> None:
@@ -31,71 +31,71 @@ class Lane:
         self._only = only
         self._worked = False
         self.child_answered = False
-        self.patience = min(settings.sample_interval / 2, settings.sample_timeout)
-        self.keeper = Keeper(program.module, settings.sample_interval, program.env)
+        self.max_wait = min(settings.sample_interval / 2, settings.sample_timeout)
+        self.supervisor = ChildSupervisor(program.module, settings.sample_interval, program.env)
         self.state = reasons.PENDING
         self.versions = Versions()
         self.count: int | None = None
-        self.identities: dict[int, Identity] = {}
-        self.outcomes: dict[int, Outcome] = {}  # Since the last `ask`.
-        self.crashed_in: dict[int, str] = {}  # Likewise: the calls in progress at a crash, by GPU.
-        self.xids: list[XidReport] = []  # Until the supervisor takes them.
+        self.identities: dict[int, GpuIdentity] = {}
+        self.outcomes: dict[int, Outcome] = {}  # Each `ask` clears this and `crashed_in`.
+        self.crashed_in: dict[int, str] = {}  # The calls in progress at a crash, by GPU.
+        self.xids: list[XidReport] = []  # NvmlSupervisor.take_xids empties this.
 
     def ask(self, skipped: Collection[int] = ()) -> Child | None:
         """Starts a round. Returns the child if it is worth waiting for."""
         self.outcomes, self.crashed_in = {}, {}
         self.receive()
-        if self.keeper.child is None:
+        if self.supervisor.child is None:
             self.child_answered = False
         try:
-            child = self.keeper.ensure()
+            child = self.supervisor.ensure()
         except OSError as error:
             self._fail(reasons.worker_failed(str(error)))
             return None
         if child is None or (child.awaited and self.child_answered):
             return None
         if not child.awaited:
-            child.ask(self._only, {*skipped, *self.crashed_in}, self.patience, self._gpm)
+            child.ask(self._only, {*skipped, *self.crashed_in}, self.max_wait, self._gpm)
         return child
 
     def receive(self) -> None:
-        child = self.keeper.child
+        child = self.supervisor.child
         if child is None:
             return
         for kind, *body in child.receive():
             if kind == "identity":
                 self.identify(*body)
             elif kind == "xids":
-                self._note_xids(child, *body)
+                self._on_xids(child, *body)
             elif kind == "versions":
                 self.versions = body[0]
             elif isinstance(body[0], int):
-                self._refused(body[0])
+                self._on_refusal(body[0])
                 return
             else:
-                self._take(child, body[0])
-        limit = self._timeout + self.patience
+                self._on_answer(child, body[0])
+        limit = self._timeout + self.max_wait
         if failure := child.failure(limit):
-            self._lose(child, failure)
+            self._on_failure(child, failure)
         elif child.waited > limit:  # It may still start, but is not up meanwhile.
             self.state = reasons.hung(child.calls().get(MAIN_SLOT))
 
-    def identify(self, index: int, identity: Identity) -> None:
-        known = self.identities.get(index, Identity())
+    def identify(self, index: int, identity: GpuIdentity) -> None:
+        known = self.identities.get(index, GpuIdentity())
         same_gpu = known.get("uuid") == identity["uuid"]
         self.identities[index] = {**known, **identity} if same_gpu else identity
 
-    def _note_xids(
+    def _on_xids(
         self, child: Child, uuid: str, codes: list[int], since: float, until: float
     ) -> None:
         source, now = f"nvml {child.process.pid}", time.time()
         self.xids += [XidReport(source, uuid, code, since, until, now) for code in codes]
 
-    def _refused(self, code: int) -> None:
+    def _on_refusal(self, code: int) -> None:
         lost_access = code == reasons.NVML_UNKNOWN and self._worked
         self._fail(reasons.ACCESS_LOST if lost_access else reasons.nvml_error(code))
 
-    def _take(self, child: Child, answer: Answer) -> None:
+    def _on_answer(self, child: Child, answer: Answer) -> None:
         self.state, self.count = AVAILABLE, answer["count"]
         self._worked = self.child_answered = True
         for index, outcome in answer["outcomes"].items():
@@ -109,7 +109,7 @@ class Lane:
             if seconds >= self._timeout:
                 self.outcomes[index] = reasons.hung(child.calls().get(index + 1))
 
-    def _lose(self, child: Child, failure: SourceState) -> None:
+    def _on_failure(self, child: Child, failure: SourceState) -> None:
         if failure.reason == "crashed":
             calls = child.calls()
             self.crashed_in = {
@@ -117,7 +117,7 @@ class Lane:
             }
             # One GPU's crash, or a stray kill, says nothing about the driver: go on at once.
             if MAIN_SLOT not in calls and (self.crashed_in or self.child_answered):
-                self.keeper.stop()
+                self.supervisor.stop()
                 return
             self.crashed_in = {}
         self._fail(failure)
@@ -125,4 +125,4 @@ class Lane:
     def _fail(self, state: SourceState) -> None:
         self.state = state
         self.outcomes = {}
-        self.keeper.back_off()
+        self.supervisor.back_off()

@@ -15,9 +15,9 @@ from gpuvitals.devices.nvml.calls import (
     DownError,
     Nvml,
 )
-from gpuvitals.devices.nvml.fields import ALL_LINKS, NVLINK_RX_KIB, NVLINK_TX_KIB, read_fields
+from gpuvitals.devices.nvml.fields import ALL_LINKS, NVLINK_TRAFFIC_KIB, read_fields
+from gpuvitals.devices.readings import field_ids
 
-_LINK_COUNT_FIELD = 91
 _MAX_LINKS = 64
 _DIRECTIONS = ("tx", "rx")
 _KIB_PER_MIB = 1024
@@ -39,14 +39,14 @@ def _values(nvml: Nvml, handle: object, requests: list[tuple[int, int]]) -> list
 
 
 def _links(nvml: Nvml, handle: object) -> range:
-    (count,) = _values(nvml, handle, [(_LINK_COUNT_FIELD, 0)])
+    (count,) = _values(nvml, handle, [(field_ids.NVLINK_LINK_COUNT, 0)])
     if not 0 < count <= _MAX_LINKS:
         raise CallError(UNSUPPORTED)
     return range(int(count))
 
 
 def _answered(results: list[float | CallError]) -> list[float]:
-    """A link that is not wired may refuse. Any other failure would make a total too low."""
+    """Drops the links that are not wired. Any other failure raises, as a total would be low."""
     for result in results:
         if isinstance(result, CallError) and not result.lasting:
             raise result
@@ -68,7 +68,7 @@ def nvlink_states(nvml: Nvml, handle: object) -> dict[str, int]:
 
 
 def nvlink_counter(nvml: Nvml, handle: object, field_id: int) -> float:
-    """The sum of a field that is kept for each link."""
+    """Sums a per-link field over all NVLinks."""
     requests = [(field_id, link) for link in _links(nvml, handle)]
     return sum(_answered(read_fields(nvml, handle, requests)))
 
@@ -98,7 +98,7 @@ def _fabric_info(nvml: Nvml, handle: object, function: str, struct: str) -> Any:
 
 
 class NvlinkRates:
-    """MiB/s since the last call, from the traffic counters."""
+    """Derives NVLink's MiB/s since the last call from the traffic counters."""
 
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
@@ -106,7 +106,7 @@ class NvlinkRates:
 
     def __call__(self, handle: object) -> dict[str, float]:
         last, self._last = self._last, None
-        requests = [(NVLINK_TX_KIB, ALL_LINKS), (NVLINK_RX_KIB, ALL_LINKS)]
+        requests = [(field_id, ALL_LINKS) for field_id in NVLINK_TRAFFIC_KIB]
         totals, now = _values(self._nvml, handle, requests), time.monotonic()
         self._last = now, totals
         if last is None or any(new < old for new, old in zip(totals, last[1], strict=True)):
@@ -118,7 +118,7 @@ class NvlinkRates:
 
 
 class PcieMeter:
-    """MiB/s, from a call that blocks for 20 ms in each direction and so gets its own thread.
+    """Measures PCIe's MiB/s on its own thread, since NVML blocks for 20 ms in each direction.
 
     Each call here takes the result of the measurement that the one before it started.
     """

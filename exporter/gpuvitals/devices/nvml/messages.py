@@ -8,16 +8,16 @@ DRIVER_ERROR = "driver_error"
 PENDING = "pending"  # A rate needs two samples.
 SWITCHED_OFF = "switched_off"
 
-# Keys of `Report.absent` besides those of the readings.
+# Keys of `GpuReport.absent` besides those of the readings.
 PROCESSES = "processes"
 MIG_INSTANCES = "mig_instances"
 XID_EVENTS = "xid_events"
 
-# GPU n's thread leaves its trail in slot n + 1, and its PCIe meter this many slots further on.
+# GPU n's thread uses call slot n + 1, and its PCIe meter the slot this many further on.
 MAX_GPUS = 127
 
 
-class Identity(TypedDict, total=False):
+class GpuIdentity(TypedDict, total=False):
     """Fields of `Device` that do not change."""
 
     uuid: str
@@ -46,8 +46,8 @@ class InstanceReport(TypedDict):
     readings: dict[str, float]
 
 
-class Report(TypedDict):
-    """One pass over one GPU."""
+class GpuReport(TypedDict):
+    """The result of one pass over one GPU."""
 
     began: float  # On the monotonic clock, which processes share.
     sampled_at: float
@@ -61,5 +61,5 @@ class Report(TypedDict):
 
 class Answer(TypedDict):
     count: int
-    outcomes: dict[int, Report | int | str]  # A report, an NVML error code, or a bug of ours.
+    outcomes: dict[int, GpuReport | int | str]  # A report, an NVML error code, or a bug of ours.
     busy_for: dict[int, float]  # The GPUs whose pass has not ended, and its seconds so far.

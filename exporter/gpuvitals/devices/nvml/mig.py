@@ -56,9 +56,8 @@ class MigReader:
 
     def _list(self, board: object) -> list[Any]:
         handles = []
-        for slot in range(
-            min(self._nvml.call("nvmlDeviceGetMaxMigDeviceCount", board), _MAX_SLOTS)
-        ):
+        slots = self._nvml.call("nvmlDeviceGetMaxMigDeviceCount", board)
+        for slot in range(min(slots, _MAX_SLOTS)):
             try:
                 handles.append(self._nvml.call("nvmlDeviceGetMigDeviceHandleByIndex", board, slot))
             except CallError as error:

@@ -5,20 +5,20 @@ from collections.abc import Collection
 
 from gpuvitals.devices.nvml.calls import NOT_FOUND, CallError, Nvml
 from gpuvitals.devices.nvml.schedule import Cadence
-from gpuvitals.devices.readings.declaration import OFTEN
 
+_EVERY = 5  # Samples, or seconds if that is sooner.
 _NO_SAMPLES = (0, NOT_FOUND)  # pynvml raises even "success" when the list is empty.
 
 
 class ProcessActivity:
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
-        self._cadence = Cadence(OFTEN)
+        self._cadence = Cadence(_EVERY)
         self._percent: dict[int, float] = {}
         self._read_at = 0.0
 
     def read(self, handle: object, pids: Collection[int]) -> dict[int, float]:
-        """SM use in percent by pid, over the last few samples."""
+        """Returns SM use in percent by pid, over the last few samples."""
         if not pids:
             self._percent = {}
             self._cadence.hurry()
@@ -29,7 +29,7 @@ class ProcessActivity:
     def _measure(self, handle: object, pids: Collection[int]) -> dict[int, float]:
         now = time.time()
         # The driver adds a sample about once a second, so a shorter span could find none.
-        since, self._read_at = min(max(self._read_at, now - OFTEN), now - 2), now
+        since, self._read_at = min(max(self._read_at, now - _EVERY), now - 2), now
         try:
             samples = self._nvml.call("nvmlDeviceGetProcessUtilization", handle, int(since * 1e6))
         except CallError as error:

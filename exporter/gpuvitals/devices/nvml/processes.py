@@ -18,7 +18,7 @@ class ScrambledListError(Exception):
 def read_processes(
     nvml: Nvml, handles: Sequence[object]
 ) -> tuple[dict[int, int | None], dict[int, int]]:
-    """Memory by pid, and MIG instance by pid. Raises CallError or ScrambledListError."""
+    """Returns memory and MIG instance by pid. Raises CallError or ScrambledListError."""
     records = [record for handle in handles for record in _all_listings(nvml, handle)]
     # A process that both computes and draws is in two lists with the same memory, whereas a
     # process in two MIG instances has memory in each.

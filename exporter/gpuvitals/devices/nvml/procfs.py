@@ -4,19 +4,19 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpuvitals.devices.nvml.messages import Identity
+from gpuvitals.devices.nvml.messages import GpuIdentity
 from gpuvitals.util.text import printable
 
 
-def identify_by_elimination(procfs: str, known: Mapping[int, Identity]) -> Identity | None:
-    """The one GPU that the kernel lists and NVML has not named, if there is just one.
+def identify_by_elimination(procfs: str, known: Mapping[int, GpuIdentity]) -> GpuIdentity | None:
+    """Returns the GPU that the kernel lists and NVML has not named, if there is just one.
 
     Only folder names are read: the files in them call into the driver, and can hang with it.
     """
     with suppress(OSError, ValueError):
         listed = {_nvml_spelling(name) for name in os.listdir(f"{procfs}/driver/nvidia/gpus")}
         (bus_id,) = listed - {identity.get("pci_bus_id") for identity in known.values()}
-        return Identity(uuid="", pci_bus_id=bus_id)
+        return GpuIdentity(uuid="", pci_bus_id=bus_id)
     return None
 
 

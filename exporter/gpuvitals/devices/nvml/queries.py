@@ -12,7 +12,7 @@ from gpuvitals.devices.readings import Reading, declaration
 
 
 class Queries:
-    """For one set of readings on one GPU or MIG instance.
+    """Holds the queries for one set of readings on one GPU or MIG instance.
 
     A query takes the handle and the call's arguments. It returns a value, or a dict by part in
     which a failed part is a CallError.

@@ -9,7 +9,7 @@ from gpuvitals.devices.nvml.messages import OUT_OF_RANGE
 from gpuvitals.devices.readings import Reading
 
 _INDEXED = (dict, list, tuple)
-# What is refused can change, as when permissions do.
+# A refused call is tried again now and then, since permissions can change.
 _PASSES_BETWEEN_RETRIES = 30
 
 
@@ -26,7 +26,7 @@ class _Plan(NamedTuple):
 
 
 class ScalarReader:
-    """Where the readings are `vital`, a GPU that fails them all is down."""
+    """Reads a set of readings. If they are `vital` and all fail, the GPU counts as down."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class ScalarReader:
         self._passes = 0
 
     def read(self, handle: object) -> tuple[dict[str, float], dict[str, str]]:
-        """The values by key, and the reason for each key that has none."""
+        """Returns the values by key, and the reason for each key that has none."""
         self._passes += 1
         if self._passes % _PASSES_BETWEEN_RETRIES == 0:
             self._refused = [None] * len(self._calls)

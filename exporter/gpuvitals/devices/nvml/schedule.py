@@ -9,11 +9,10 @@ from gpuvitals.devices.nvml.messages import DRIVER_ERROR, PENDING
 from gpuvitals.devices.nvml.queries import Queries
 from gpuvitals.devices.nvml.scalars import ScalarReader
 from gpuvitals.devices.readings import Reading
-from gpuvitals.devices.readings.declaration import SELDOM
 
 
 class Cadence:
-    """Due at first, then after `every` samples, or that many seconds if that is sooner."""
+    """Is due at once, and then after `every` samples, or that many seconds if that is sooner."""
 
     def __init__(self, every: int) -> None:
         self._every = every
@@ -21,7 +20,7 @@ class Cadence:
         self._deadline = 0.0
 
     def due(self) -> bool:
-        """Call once for each sample."""
+        """Counts a sample, so call it exactly once for each."""
         self._samples_left -= 1
         now = time.monotonic()
         if self._samples_left > 0 and now < self._deadline:
@@ -64,7 +63,7 @@ class SlowReadings:
                 if PENDING in tier.absent.values():
                     tier.cadence.hurry()
                 elif DRIVER_ERROR in tier.absent.values():
-                    tier.cadence.hurry(within=SELDOM)
+                    tier.cadence.hurry(within=10)
             values.update(tier.values)
             absent.update(tier.absent)
 

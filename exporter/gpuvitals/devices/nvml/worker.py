@@ -2,19 +2,19 @@
 
 import time
 
-from gpuvitals.devices.link import MAIN_SLOT, Link
+from gpuvitals.devices.channel import MAIN_SLOT, ParentChannel
 from gpuvitals.devices.nvml.board import BoardReader
 from gpuvitals.devices.nvml.calls import CallError, DownError, Nvml
-from gpuvitals.devices.nvml.crew import Crew
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, Report, Versions
+from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuReport, Versions
+from gpuvitals.devices.nvml.thread_pool import GpuThreadPool
 from gpuvitals.util.text import printable
 
 
 class _Gpu:
-    def __init__(self, link: Link, index: int, gpm: bool) -> None:
-        self._reader = BoardReader(link, index, gpm)
+    def __init__(self, channel: ParentChannel, index: int, gpm: bool) -> None:
+        self._reader = BoardReader(channel, index, gpm)
         self.busy_since: float | None = None
-        self.outcomes: list[Report | int | str] = []
+        self.outcomes: list[GpuReport | int | str] = []
 
     def read(self) -> None:
         try:
@@ -26,21 +26,21 @@ class _Gpu:
         self.busy_since = None
 
 
-def serve(link: Link) -> None:
-    nvml = Nvml(link.trail(MAIN_SLOT))
+def serve(channel: ParentChannel) -> None:
+    nvml = Nvml(channel.call_slot(MAIN_SLOT))
     gpus: dict[int, _Gpu] = {}
-    crew = Crew()
+    pool = GpuThreadPool()
     try:
         nvml.call("nvmlInit")
-        link.send("versions", _versions(nvml))
-        for only, skipped, patience, gpm in link.requests():
+        channel.send("versions", _versions(nvml))
+        for only, skipped, max_wait, gpm in channel.requests():
             count = min(nvml.call("nvmlDeviceGetCount"), MAX_GPUS)
             wanted = [i for i in range(count) if only in (None, i) and i not in skipped]
             for index in set(wanted) - gpus.keys():
-                gpus[index] = _Gpu(link, index, gpm)
-            link.send("answer", _sample(crew, count, {i: gpus[i] for i in wanted}, patience))
+                gpus[index] = _Gpu(channel, index, gpm)
+            channel.send("answer", _sample(pool, count, {i: gpus[i] for i in wanted}, max_wait))
     except (CallError, DownError) as error:
-        link.send("answer", error.code)
+        channel.send("answer", error.code)
 
 
 def _versions(nvml: Nvml) -> Versions:
@@ -52,11 +52,11 @@ def _versions(nvml: Nvml) -> Versions:
     }
 
 
-def _sample(crew: Crew, count: int, gpus: dict[int, _Gpu], patience: float) -> Answer:
+def _sample(pool: GpuThreadPool, count: int, gpus: dict[int, _Gpu], max_wait: float) -> Answer:
     free = [gpu for gpu in gpus.values() if gpu.busy_since is None]
     for gpu in free:
         gpu.busy_since = time.monotonic()
-    crew.run([gpu.read for gpu in free], patience)
+    pool.run([gpu.read for gpu in free], max_wait)
     answer = Answer(count=count, outcomes={}, busy_for={})
     for index, gpu in gpus.items():
         while gpu.outcomes:

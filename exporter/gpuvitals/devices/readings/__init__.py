@@ -4,13 +4,10 @@ The worker, the collectors, the JSON, its schema and the reference page all foll
 """
 
 from gpuvitals.devices.readings import activity, device, health, links
-from gpuvitals.devices.readings.declaration import Call, Reading
+from gpuvitals.devices.readings.declaration import Reading
 
 READINGS = (*device.READINGS, *health.READINGS, *links.READINGS, *activity.READINGS)
-# Those that a MIG instance has too.
-MIG_READINGS = (
-    *(reading for reading in device.READINGS if reading.key.startswith("nvml_")),
-    *activity.GPM_READINGS,
-)
+# A MIG instance has these readings too.
+MIG_READINGS = (*device.MEMORY_READINGS, *activity.GPM_READINGS)
 
-__all__ = ["MIG_READINGS", "READINGS", "Call", "Reading"]
+__all__ = ["MIG_READINGS", "READINGS", "Reading"]

@@ -1,9 +1,9 @@
 """What the GPU's units are doing, and the summaries of the recent past."""
 
-from gpuvitals.devices.readings.declaration import GPM, OFTEN, PERCENT, Call, Reading
+from gpuvitals.devices.readings.declaration import GPM, PERCENT, NvmlCall, Reading
 
 
-def _share(name: str, call: Call, text: str) -> Reading:
+def _share(name: str, call: NvmlCall, text: str) -> Reading:
     return Reading(
         f"{name}_pct",
         (call,),
@@ -12,12 +12,12 @@ def _share(name: str, call: Call, text: str) -> Reading:
         text,
         metric_divisor=100,
         collector="activity",
-        every=OFTEN,
+        every=5,
     )
 
 
 def _gpm(name: str, metric_id: int, text: str) -> Reading:
-    return _share(name, Call(GPM, part=metric_id), f"{text} Needs GPM (Hopper and later).")
+    return _share(name, NvmlCall(GPM, part=metric_id), f"{text} Needs GPM (Hopper and later).")
 
 
 def _recent(name: str, unit: str, subject: str) -> list[Reading]:
@@ -51,12 +51,12 @@ READINGS = (
     *GPM_READINGS,
     _share(
         "encoder_utilization",
-        Call("nvmlDeviceGetEncoderUtilization", part=0),
+        NvmlCall("nvmlDeviceGetEncoderUtilization", part=0),
         "Share of the video encoders' capacity in use.",
     ),
     _share(
         "decoder_utilization",
-        Call("nvmlDeviceGetDecoderUtilization", part=0),
+        NvmlCall("nvmlDeviceGetDecoderUtilization", part=0),
         "Share of the video decoders' capacity in use.",
     ),
     *_recent("utilization", "pct", "utilisation"),

@@ -1,20 +1,20 @@
 """Memory, utilisation, temperature, power and clocks."""
 
-from gpuvitals.devices.readings.declaration import OFTEN, PERCENT, Call, Reading
+from gpuvitals.devices.readings.declaration import PERCENT, NvmlCall, Reading
 
 _MEMORY_V2 = 0x02000028  # The version word of nvmlMemory_v2_t.
 _BYTES = (0, 2**44)
 
 
-def _memory(part: str, *, in_v1: bool = True) -> tuple[Call, ...]:
-    new = Call("nvmlDeviceGetMemoryInfo", (_MEMORY_V2,), part)
-    return (new, Call("nvmlDeviceGetMemoryInfo", (), part)) if in_v1 else (new,)
+def _memory(part: str, *, in_v1: bool = True) -> tuple[NvmlCall, ...]:
+    new = NvmlCall("nvmlDeviceGetMemoryInfo", (_MEMORY_V2,), part)
+    return (new, NvmlCall("nvmlDeviceGetMemoryInfo", (), part)) if in_v1 else (new,)
 
 
-def _clock(name: str, clock_type: int, every: int = OFTEN) -> Reading:
+def _clock(name: str, clock_type: int, every: int = 5) -> Reading:
     return Reading(
         f"{name}_clock_hertz",
-        (Call("nvmlDeviceGetClockInfo", (clock_type,)),),
+        (NvmlCall("nvmlDeviceGetClockInfo", (clock_type,)),),
         (0, 50e9),
         "gpuvitals_clock_hertz",
         "Current clock frequency.",
@@ -24,7 +24,7 @@ def _clock(name: str, clock_type: int, every: int = OFTEN) -> Reading:
     )
 
 
-READINGS: tuple[Reading, ...] = (
+MEMORY_READINGS = (
     Reading(
         "nvml_used_bytes",
         _memory("used"),
@@ -53,9 +53,12 @@ READINGS: tuple[Reading, ...] = (
         "gpuvitals_memory_total_bytes",
         "Installed memory: used, free and reserved together.",
     ),
+)
+READINGS: tuple[Reading, ...] = (
+    *MEMORY_READINGS,
     Reading(
         "gpu_utilization_pct",
-        (Call("nvmlDeviceGetUtilizationRates", part="gpu"),),
+        (NvmlCall("nvmlDeviceGetUtilizationRates", part="gpu"),),
         PERCENT,
         "gpuvitals_utilization_ratio",
         "Share of the time in which any kernel ran, even one that only waits for a peer.",
@@ -63,7 +66,7 @@ READINGS: tuple[Reading, ...] = (
     ),
     Reading(
         "memory_utilization_pct",
-        (Call("nvmlDeviceGetUtilizationRates", part="memory"),),
+        (NvmlCall("nvmlDeviceGetUtilizationRates", part="memory"),),
         PERCENT,
         "gpuvitals_memory_controller_utilization_ratio",
         "Share of the time in which memory was read or written.",
@@ -71,14 +74,14 @@ READINGS: tuple[Reading, ...] = (
     ),
     Reading(
         "temperature_celsius",
-        (Call("nvmlDeviceGetTemperatureV", (0,)), Call("nvmlDeviceGetTemperature", (0,))),
+        (NvmlCall("nvmlDeviceGetTemperatureV", (0,)), NvmlCall("nvmlDeviceGetTemperature", (0,))),
         (-60, 200),
         "gpuvitals_temperature_celsius",
         "Temperature of the GPU die.",
     ),
     Reading(
         "power_watts",
-        (Call("nvmlDeviceGetPowerUsage"),),
+        (NvmlCall("nvmlDeviceGetPowerUsage"),),
         (0, 10_000),
         "gpuvitals_power_watts",
         "Power drawn by the whole board.",
@@ -86,16 +89,16 @@ READINGS: tuple[Reading, ...] = (
     ),
     Reading(
         "power_limit_watts",
-        (Call("nvmlDeviceGetEnforcedPowerLimit"),),
+        (NvmlCall("nvmlDeviceGetEnforcedPowerLimit"),),
         (1, 10_000),
         "gpuvitals_power_limit_watts",
         "The power limit that the driver enforces.",
         scale=0.001,
-        every=OFTEN,
+        every=5,
     ),
     Reading(
         "energy_joules",
-        (Call("nvmlDeviceGetTotalEnergyConsumption"),),
+        (NvmlCall("nvmlDeviceGetTotalEnergyConsumption"),),
         (0, 1e13),
         "gpuvitals_energy_joules_total",
         "Energy used since the driver was loaded.",
@@ -108,14 +111,14 @@ READINGS: tuple[Reading, ...] = (
     _clock("video", 3),
     Reading(
         "compute_mode",
-        (Call("nvmlDeviceGetComputeMode"),),
+        (NvmlCall("nvmlDeviceGetComputeMode"),),
         (0, 3),
         "gpuvitals_compute_mode",
         "0 is the default mode, 2 allows no CUDA context and 3 allows one process.",
     ),
     Reading(
         "mig_enabled",
-        (Call("nvmlDeviceGetMigMode", part=0),),
+        (NvmlCall("nvmlDeviceGetMigMode", part=0),),
         (0, 1),
         "gpuvitals_mig_enabled",
         "Whether the GPU is in MIG mode. Absent on boards without MIG.",

@@ -2,23 +2,22 @@
 
 from functools import partial
 
+from gpuvitals.devices.readings import field_ids
 from gpuvitals.devices.readings.declaration import (
     COUNT,
     FLAG,
     LICENSE,
-    RARELY,
-    SELDOM,
-    Call,
+    NvmlCall,
     Reading,
     field,
 )
 
-_slow = partial(Reading, collector="health", every=SELDOM)
-_fixed = partial(Reading, collector="health", every=RARELY)
+_slow = partial(Reading, collector="health", every=10)
+_fixed = partial(Reading, collector="health", every=300)
 _CELSIUS = (1, 200)  # A board without the sensor can answer 0.
 
 
-def _by_kind(key: str, field_ids: tuple[int, int], metric: str, text: str) -> list[Reading]:
+def _by_kind(key: str, ids: tuple[int, int], metric: str, text: str) -> list[Reading]:
     return [
         _slow(
             key.format(kind),
@@ -29,71 +28,71 @@ def _by_kind(key: str, field_ids: tuple[int, int], metric: str, text: str) -> li
             labels=(("kind", kind),),
             kind="counter",
         )
-        for kind, field_id in zip(("corrected", "uncorrected"), field_ids, strict=True)
+        for kind, field_id in zip(("corrected", "uncorrected"), ids, strict=True)
     ]
 
 
 _THROTTLE_FIELDS = {
-    "power_cap": 74,
-    "thermal": 75,
-    "sync_boost": 76,
-    "board_limit": 77,
-    "low_utilization": 78,
-    "reliability": 79,
-    "sw_thermal": 269,
-    "hw_thermal": 270,
-    "hw_power_brake": 271,
+    "power_cap": field_ids.PERF_POLICY_POWER,
+    "thermal": field_ids.PERF_POLICY_THERMAL,
+    "sync_boost": field_ids.PERF_POLICY_SYNC_BOOST,
+    "board_limit": field_ids.PERF_POLICY_BOARD_LIMIT,
+    "low_utilization": field_ids.PERF_POLICY_LOW_UTILIZATION,
+    "reliability": field_ids.PERF_POLICY_RELIABILITY,
+    "sw_thermal": field_ids.CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN,
+    "hw_thermal": field_ids.CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,
+    "hw_power_brake": field_ids.CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
 }
 
 READINGS = (
     *_by_kind(
         "ecc_{}_errors",
-        (3, 4),
+        (field_ids.ECC_SBE_VOL_TOTAL, field_ids.ECC_DBE_VOL_TOTAL),
         "gpuvitals_ecc_errors_total",
         "Memory errors found by ECC since the driver was loaded or the GPU was reset.",
     ),
     *_by_kind(
         "ecc_lifetime_{}_errors",
-        (5, 6),
+        (field_ids.ECC_SBE_AGG_TOTAL, field_ids.ECC_DBE_AGG_TOTAL),
         "gpuvitals_ecc_lifetime_errors_total",
         "Memory errors found by ECC in the life of the board.",
     ),
     *_by_kind(
         "remapped_rows_{}",
-        (142, 143),
+        (field_ids.REMAPPED_COR, field_ids.REMAPPED_UNC),
         "gpuvitals_remapped_rows_total",
         "Memory rows replaced by spares, by the kind of error behind it. Ampere and later.",
     ),
     _slow(
         "row_remap_pending",
-        (field(144),),
+        (field(field_ids.REMAPPED_PENDING),),
         FLAG,
         "gpuvitals_row_remap_pending",
         "Whether a bad memory row waits for a GPU reset to be replaced.",
     ),
     _slow(
         "row_remap_failed",
-        (field(145),),
+        (field(field_ids.REMAPPED_FAILURE),),
         FLAG,
         "gpuvitals_row_remap_failed",
         "Whether a bad memory row could not be replaced.",
     ),
     *_by_kind(
         "retired_pages_{}",
-        (29, 30),
+        (field_ids.RETIRED_SBE, field_ids.RETIRED_DBE),
         "gpuvitals_retired_pages_total",
         "Memory pages taken out of use, by the kind of error behind it. Before Ampere.",
     ),
     _slow(
         "retired_pages_pending",
-        (field(31),),
+        (field(field_ids.RETIRED_PENDING),),
         FLAG,
         "gpuvitals_retired_pages_pending",
         "Whether a bad memory page waits for a GPU reset to be taken out of use.",
     ),
     _slow(
         "recovery_action",
-        (field(230),),
+        (field(field_ids.GET_GPU_RECOVERY_ACTION),),
         (0, 255),
         "gpuvitals_recovery_action",
         "What the driver asks for: 0 nothing, 1 a GPU reset, 2 a reboot, 3 an end to "
@@ -103,8 +102,8 @@ READINGS = (
     Reading(
         "clock_events_mask",
         (
-            Call("nvmlDeviceGetCurrentClocksEventReasons"),
-            Call("nvmlDeviceGetCurrentClocksThrottleReasons"),
+            NvmlCall("nvmlDeviceGetCurrentClocksEventReasons"),
+            NvmlCall("nvmlDeviceGetCurrentClocksThrottleReasons"),
         ),
         (0, 2**31),
         "gpuvitals_throttle_mask",
@@ -126,35 +125,35 @@ READINGS = (
     ),
     _slow(
         "memory_temperature_celsius",
-        (field(82),),
+        (field(field_ids.MEMORY_TEMP),),
         _CELSIUS,
         "gpuvitals_memory_temperature_celsius",
         "Temperature of the GPU's memory.",
     ),
     _slow(
         "temperature_margin_celsius",
-        (Call("nvmlDeviceGetMarginTemperature"),),
+        (NvmlCall("nvmlDeviceGetMarginTemperature"),),
         (-100, 200),
         "gpuvitals_temperature_margin_celsius",
         "Degrees left before the GPU slows down to cool off, on boards that have no fixed limit.",
     ),
     _fixed(
         "slowdown_temperature_celsius",
-        (Call("nvmlDeviceGetTemperatureThreshold", (1,)),),
+        (NvmlCall("nvmlDeviceGetTemperatureThreshold", (1,)),),
         _CELSIUS,
         "gpuvitals_slowdown_temperature_celsius",
         "The temperature at which the hardware slows the GPU down.",
     ),
     _fixed(
         "shutdown_temperature_celsius",
-        (Call("nvmlDeviceGetTemperatureThreshold", (0,)),),
+        (NvmlCall("nvmlDeviceGetTemperatureThreshold", (0,)),),
         _CELSIUS,
         "gpuvitals_shutdown_temperature_celsius",
         "The temperature at which the hardware switches the GPU off.",
     ),
     _slow(
         "fan_speed_pct",
-        (Call("nvmlDeviceGetFanSpeed"),),
+        (NvmlCall("nvmlDeviceGetFanSpeed"),),
         (0, 200),
         "gpuvitals_fan_speed_ratio",
         "The speed that the fan is asked for, as a share of its rated speed. It can exceed 1.",
@@ -162,14 +161,14 @@ READINGS = (
     ),
     _slow(
         "performance_state",
-        (Call("nvmlDeviceGetPerformanceState"),),
+        (NvmlCall("nvmlDeviceGetPerformanceState"),),
         (0, 15),
         "gpuvitals_performance_state",
         "The P-state, from 0 (fastest) to 15.",
     ),
     _slow(
         "power_requested_limit_watts",
-        (Call("nvmlDeviceGetPowerManagementLimit"),),
+        (NvmlCall("nvmlDeviceGetPowerManagementLimit"),),
         (1, 10_000),
         "gpuvitals_power_requested_limit_watts",
         "The power limit that was set. The enforced one can be lower.",
@@ -178,7 +177,7 @@ READINGS = (
     *(
         _fixed(
             f"max_{clock}_clock_hertz",
-            (Call("nvmlDeviceGetMaxClockInfo", (clock_type,)),),
+            (NvmlCall("nvmlDeviceGetMaxClockInfo", (clock_type,)),),
             (1, 50e9),
             "gpuvitals_clock_max_hertz",
             "Highest clock frequency.",
@@ -189,7 +188,7 @@ READINGS = (
     ),
     _slow(
         "vgpu_licensed",
-        (Call(LICENSE),),
+        (NvmlCall(LICENSE),),
         FLAG,
         "gpuvitals_vgpu_licensed",
         "Whether a virtual GPU holds its licence. Absent where no licence is needed.",

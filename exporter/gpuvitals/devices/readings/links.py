@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from gpuvitals.devices.readings import field_ids
 from gpuvitals.devices.readings.declaration import (
     COUNT,
     FABRIC,
@@ -10,17 +11,13 @@ from gpuvitals.devices.readings.declaration import (
     NVLINK_COUNTERS,
     NVLINK_RATES,
     NVLINK_STATES,
-    OFTEN,
     PCIE_METER,
-    RARELY,
-    SELDOM,
-    SPARINGLY,
-    Call,
+    NvmlCall,
     Reading,
     field,
 )
 
-_slow = partial(Reading, collector="links", every=SELDOM)
+_slow = partial(Reading, collector="links", every=10)
 _GENERATION = (1, 16)
 _LANES = (1, 32)
 
@@ -28,64 +25,71 @@ _LANES = (1, 32)
 def _throughput(link: str, direction: str, metric_id: int, fallback: str, text: str) -> Reading:
     return Reading(
         f"{link}_{direction}_bytes_per_second",
-        (Call(GPM, part=metric_id), Call(fallback, part=direction)),
+        (NvmlCall(GPM, part=metric_id), NvmlCall(fallback, part=direction)),
         (0, 1e14),
         f"gpuvitals_{link}_throughput_bytes_per_second",
         text,
         scale=2**20,
         labels=(("direction", direction),),
         collector="links",
-        every=OFTEN,
+        every=5,
     )
 
 
 _PCIE_TEXT = "PCIe traffic: a mean over a few samples with GPM, and a 20 ms spot check without."
 _NVLINK_TEXT = "Traffic on all NVLinks, as a mean over a few samples."
-# The totals end with Ampere. Hopper counts for each link (161-163), and Blackwell under other ids.
+# The totals end with Ampere. Hopper counts for each link, and Blackwell under other ids.
 _NVLINK_ERRORS = {
-    "crc_flit": (field(38),),
-    "crc_data": (field(45),),
-    "crc": (Call(NVLINK_COUNTERS, (163,)),),
-    "replay": (Call(NVLINK_COUNTERS, (161,)), field(52)),
-    "recovery": (Call(NVLINK_COUNTERS, (162,)), Call(NVLINK_COUNTERS, (215,)), field(59)),
-    "receive": (Call(NVLINK_COUNTERS, (208,)),),
-    "symbol": (Call(NVLINK_COUNTERS, (221,)),),
+    "crc_flit": (field(field_ids.NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL),),
+    "crc_data": (field(field_ids.NVLINK_CRC_DATA_ERROR_COUNT_TOTAL),),
+    "crc": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_CRC,)),),
+    "replay": (
+        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_REPLAY,)),
+        field(field_ids.NVLINK_REPLAY_ERROR_COUNT_TOTAL),
+    ),
+    "recovery": (
+        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_RECOVERY,)),
+        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_LINK_RECOVERY_EVENTS,)),
+        field(field_ids.NVLINK_RECOVERY_ERROR_COUNT_TOTAL),
+    ),
+    "receive": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_RCV_ERRORS,)),),
+    "symbol": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_SYMBOL_ERRORS,)),),
 }
 
 READINGS = (
     _slow(
         "pcie_link_generation",
-        (Call("nvmlDeviceGetCurrPcieLinkGeneration"),),
+        (NvmlCall("nvmlDeviceGetCurrPcieLinkGeneration"),),
         _GENERATION,
         "gpuvitals_pcie_link_generation",
         "The PCIe generation in use. An idle GPU lowers it to save power.",
     ),
     _slow(
         "pcie_link_max_generation",
-        (Call("nvmlDeviceGetMaxPcieLinkGeneration"),),
+        (NvmlCall("nvmlDeviceGetMaxPcieLinkGeneration"),),
         _GENERATION,
         "gpuvitals_pcie_link_max_generation",
         "The highest PCIe generation of this GPU in this machine.",
-        every=RARELY,
+        every=300,
     ),
     _slow(
         "pcie_link_width",
-        (Call("nvmlDeviceGetCurrPcieLinkWidth"),),
+        (NvmlCall("nvmlDeviceGetCurrPcieLinkWidth"),),
         _LANES,
         "gpuvitals_pcie_link_width",
         "PCIe lanes in use.",
     ),
     _slow(
         "pcie_link_max_width",
-        (Call("nvmlDeviceGetMaxPcieLinkWidth"),),
+        (NvmlCall("nvmlDeviceGetMaxPcieLinkWidth"),),
         _LANES,
         "gpuvitals_pcie_link_max_width",
         "The most PCIe lanes that the GPU can use. A healthy slot may offer fewer.",
-        every=RARELY,
+        every=300,
     ),
     _slow(
         "pcie_replays",
-        (Call("nvmlDeviceGetPcieReplayCounter"),),
+        (NvmlCall("nvmlDeviceGetPcieReplayCounter"),),
         COUNT,
         "gpuvitals_pcie_replays_total",
         "PCIe packets that had to be sent again.",
@@ -96,7 +100,7 @@ READINGS = (
     *(
         _slow(
             f"nvlink_links_{state}",
-            (Call(NVLINK_STATES, part=state),),
+            (NvmlCall(NVLINK_STATES, part=state),),
             (0, 64),
             "gpuvitals_nvlink_links",
             "NVLinks by state. A link that has no cable or bridge is down.",
@@ -115,7 +119,10 @@ READINGS = (
             labels=(("direction", direction),),
             kind="counter",
         )
-        for direction, field_id in (("tx", 138), ("rx", 139))
+        for direction, field_id in (
+            ("tx", field_ids.NVLINK_THROUGHPUT_DATA_TX),
+            ("rx", field_ids.NVLINK_THROUGHPUT_DATA_RX),
+        )
     ),
     _throughput("nvlink", "tx", 61, NVLINK_RATES, _NVLINK_TEXT),
     _throughput("nvlink", "rx", 60, NVLINK_RATES, _NVLINK_TEXT),
@@ -126,7 +133,7 @@ READINGS = (
             (0, 2**62),
             "gpuvitals_nvlink_errors_total",
             "Errors on all NVLinks. The kinds depend on the generation.",
-            every=SPARINGLY,
+            every=30,
             labels=(("kind", kind),),
             kind="counter",
         )
@@ -134,14 +141,14 @@ READINGS = (
     ),
     _slow(
         "fabric_state",
-        (Call(FABRIC, part="state"),),
+        (NvmlCall(FABRIC, part="state"),),
         (1, 3),
         "gpuvitals_fabric_state",
         "Registration with the NVSwitch fabric: 1 not started, 2 under way, 3 ended.",
     ),
     _slow(
         "fabric_healthy",
-        (Call(FABRIC, part="healthy"),),
+        (NvmlCall(FABRIC, part="healthy"),),
         FLAG,
         "gpuvitals_fabric_healthy",
         "Whether the GPU has joined the NVSwitch fabric, with full bandwidth, sound routes "

@@ -1,4 +1,4 @@
-"""Threads that work through a list of tasks, of which any may never end."""
+"""A pool of threads that reads the GPUs, although any read may block for ever."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 # Each task gets this long before another thread starts on the next. A healthy node is thus read by
-# one thread, which is cheapest, and a crash leaves a single call on the trails.
+# one thread, which is cheapest, and a crash leaves a single call in the call slots.
 _HEAD_START = 0.02
 
 
@@ -21,7 +21,7 @@ class _Round:
         self.ended.acquire()
 
     def work(self) -> bool:
-        """True for the thread that ends the last task."""
+        """Runs tasks until none is waiting. Returns True if this thread ended the last one."""
         last = False
         with suppress(IndexError):
             while True:
@@ -30,24 +30,24 @@ class _Round:
         return last
 
 
-class Crew:
+class GpuThreadPool:
     def __init__(self) -> None:
         self._rounds: SimpleQueue[_Round] = SimpleQueue()
-        self._idle: list[None] = []  # One entry for each; `append` and `pop` need no lock.
+        self._idle: list[None] = []  # One entry for each idle thread. A list needs no lock.
 
-    def run(self, tasks: Sequence[Callable[[], None]], patience: float) -> None:
-        """Returns when all have ended, or after `patience` seconds. Tasks must not raise."""
+    def run(self, tasks: Sequence[Callable[[], None]], max_wait: float) -> None:
+        """Returns when all have ended, or after `max_wait` seconds. Tasks must not raise."""
         if not tasks:
             return
-        deadline = time.monotonic() + patience
-        head_start = min(_HEAD_START, patience / 2 / len(tasks))
+        deadline = time.monotonic() + max_wait
+        head_start = min(_HEAD_START, max_wait / 2 / len(tasks))
         this_round = _Round(tasks)
         for should_be_waiting in reversed(range(len(tasks))):
             if len(this_round.waiting) > should_be_waiting:
                 self._add_thread_to(this_round)
             if this_round.ended.acquire(timeout=head_start):
                 return
-        for _ in range(len(this_round.waiting)):  # None may be left behind a stuck one.
+        for _ in range(len(this_round.waiting)):  # No task may wait behind a stuck one.
             self._add_thread_to(this_round)
         this_round.ended.acquire(timeout=max(deadline - time.monotonic(), 0))
 

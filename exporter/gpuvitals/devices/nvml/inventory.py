@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import AVAILABLE, Device, MigInstance, Process, SourceState
 from gpuvitals.devices.nvml.lane import Outcome
-from gpuvitals.devices.nvml.messages import MAX_GPUS, OUT_OF_RANGE, Identity, Report
+from gpuvitals.devices.nvml.messages import MAX_GPUS, OUT_OF_RANGE, GpuIdentity, GpuReport
 
 _log = logging.getLogger(__name__)
 
@@ -16,17 +16,17 @@ _log = logging.getLogger(__name__)
 class _Gpu:
     def __init__(self) -> None:
         self.index = 0
-        self.identity = Identity(uuid="")
+        self.identity = GpuIdentity(uuid="")
         self.state = reasons.PENDING
-        self._report: Report | None = None
+        self._report: GpuReport | None = None
         self._fresh_at = time.monotonic()
         self._processes: tuple[Process, ...] | None = None
         self._peaks: dict[int, int] = {}
         self._rejected: dict[str, int] = {}
 
-    def take(self, report: Report, lifetime: float) -> None:
+    def take(self, report: GpuReport, lifetime: float) -> None:
         if time.monotonic() - report["began"] > lifetime:
-            return  # The end of a pass that had hung.
+            return  # This pass had hung, so its readings are stale.
         self._change_to(AVAILABLE)
         self._report, self._fresh_at = report, report["began"]
         self._processes = self._with_peaks(report)
@@ -50,7 +50,7 @@ class _Gpu:
             _log.info("%s is back", name)
         self.state = state
 
-    def _with_peaks(self, report: Report) -> tuple[Process, ...] | None:
+    def _with_peaks(self, report: GpuReport) -> tuple[Process, ...] | None:
         memory = report["processes"]
         if memory is None:
             return None
@@ -81,8 +81,8 @@ class _Gpu:
         )
 
 
-class Roster:
-    """A reading is dropped once it is `lifetime` seconds old."""
+class GpuInventory:
+    """Builds a Device for each known GPU. A reading is dropped after `lifetime` seconds."""
 
     def __init__(self, lifetime: float) -> None:
         self._lifetime = lifetime
@@ -92,7 +92,7 @@ class Roster:
         self._readable: dict[int, bool] = {}  # By index, as of its last outcome.
 
     def update(
-        self, count: int, identities: Mapping[int, Identity], outcomes: Mapping[int, Outcome]
+        self, count: int, identities: Mapping[int, GpuIdentity], outcomes: Mapping[int, Outcome]
     ) -> None:
         self._readable |= {i: not isinstance(each, SourceState) for i, each in outcomes.items()}
         listed = set()
@@ -122,16 +122,16 @@ class Roster:
             else:
                 del self._gpus[key]
 
-    def _named(self, count: int, identities: Mapping[int, Identity]) -> dict[int, Identity]:
-        """Who is at each index. After a renumbering, an unreadable index has a leftover name."""
-        named = {index: identities.get(index) or Identity(uuid="") for index in range(count)}
+    def _named(self, count: int, identities: Mapping[int, GpuIdentity]) -> dict[int, GpuIdentity]:
+        """Returns the GPU at each index. A renumbering can leave an unreadable one misnamed."""
+        named = {index: identities.get(index) or GpuIdentity(uuid="") for index in range(count)}
         unreadable = [index for index in named if not self._readable.get(index, True)]
         if not unreadable:
             return named
         answering = {each["uuid"] for index, each in named.items() if index not in unreadable}
         unlisted = {uuid for uuid, _ in self._gpus if uuid} - {e["uuid"] for e in named.values()}
         for index in unreadable:
-            # With a GPU unaccounted for, this is that one, and it is already shown as lost.
+            # A known GPU is missing, so this index must be it. It is already shown as lost.
             if unlisted and named[index]["uuid"] in answering - {""}:
                 del named[index]
         return named

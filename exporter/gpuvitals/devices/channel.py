@@ -1,4 +1,4 @@
-"""The child's end of its link to the exporter, and the formats that both ends share.
+"""The child's end of its channel to the exporter, and the formats that both ends share.
 
 Messages are marshalled tuples: both ends run the same interpreter and the same code.
 """
@@ -31,8 +31,8 @@ def frame(message: Message) -> bytes:
     return len(body).to_bytes(HEADER_BYTES, "little") + body
 
 
-class Trail:
-    """One thread's slot."""
+class CurrentCallSlot:
+    """The slot of shared memory in which one thread names its current driver call."""
 
     def __init__(self, memory: mmap.mmap, slot: int) -> None:
         self._memory = memory
@@ -46,15 +46,15 @@ class Trail:
         self._memory[self._start] = 0
 
 
-class Link:
-    def __init__(self, socket_fd: int, trails_fd: int) -> None:
+class ParentChannel:
+    def __init__(self, socket_fd: int, slots_fd: int) -> None:
         self._reader = os.fdopen(socket_fd, "rb")
         self._writer = os.fdopen(socket_fd, "wb", closefd=False)
         self._sending = threading.Lock()
-        self._trails = mmap.mmap(trails_fd, SLOTS * SLOT_BYTES)
+        self._call_slots = mmap.mmap(slots_fd, SLOTS * SLOT_BYTES)
 
-    def trail(self, slot: int) -> Trail:
-        return Trail(self._trails, slot)
+    def call_slot(self, slot: int) -> CurrentCallSlot:
+        return CurrentCallSlot(self._call_slots, slot)
 
     def send(self, *message: object) -> None:
         with self._sending:
@@ -66,19 +66,19 @@ class Link:
             yield marshal.loads(self._reader.read(int.from_bytes(header, "little")))
 
 
-def run_child(module: str, socket_fd: int, trails_fd: int) -> None:
-    """Serves requests with `module.serve` until the exporter closes the link."""
+def run_child(module: str, socket_fd: int, slots_fd: int) -> None:
+    """Serves requests with `module.serve` until the exporter closes the channel."""
     # A child that is stuck in the driver would not notice that the exporter has gone.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _SIGKILL)
     # A library that crashes on every retry must not fill the disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    link = Link(socket_fd, trails_fd)
+    channel = ParentChannel(socket_fd, slots_fd)
     try:
         __import__(module)
-        serve: Callable[[Link], None] = sys.modules[module].serve
-        link.send("started")
-        serve(link)
+        serve: Callable[[ParentChannel], None] = sys.modules[module].serve
+        channel.send("started")
+        serve(channel)
     except Exception as error:
-        link.send("failed", f"{type(error).__name__}: {error}")
+        channel.send("failed", f"{type(error).__name__}: {error}")
     finally:
         os._exit(0)  # Threads may be stuck, and so may the library's own exit handlers.

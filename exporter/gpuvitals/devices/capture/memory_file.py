@@ -7,7 +7,7 @@ from gpuvitals.util.syscalls import memfd_create
 _VARIABLE = "_GPUVITALS_CAPTURE_FILE"
 
 
-class HandedFile:
+class MemoryFile:
     def __init__(self, content: bytes = b"") -> None:
         self._file = os.fdopen(memfd_create("gpuvitals-capture"), "r+b")
         self._file.write(content)
@@ -23,6 +23,6 @@ class HandedFile:
         self._file.close()
 
 
-def open_handed_file(flags: int) -> int:
-    """In the worker."""
+def open_memory_file(flags: int) -> int:
+    """Opens, in a worker, the file that `worker_env` names."""
     return os.open(os.environ[_VARIABLE], flags)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.child import Keeper, wait_for_any
+from gpuvitals.devices.child import ChildSupervisor, wait_for_any
 from gpuvitals.devices.model import CudaMemory, SourceState
 from gpuvitals.settings import Settings
 
@@ -22,21 +22,21 @@ EXCLUSIVE = reasons.skip(
 )
 
 
-class Session:
-    """One request at a time. A failure ends the worker, and with it any context."""
+class CudaWorkerClient:
+    """Sends one request at a time. A failure ends the worker, and with it any context."""
 
     def __init__(self, settings: Settings) -> None:
         self._timeout = settings.sample_timeout
         self._failure: SourceState | None = None
-        self.keeper = Keeper(
+        self.supervisor = ChildSupervisor(
             "gpuvitals.devices.cuda.worker", settings.sample_interval, _ENVIRONMENT
         )
         self.busy = False
 
     def ask(self, *request: object) -> bool:
-        """False while the worker may not be started again yet."""
+        """Sends a request. Returns False while the worker may not be restarted yet."""
         try:
-            if child := self.keeper.ensure():
+            if child := self.supervisor.ensure():
                 child.ask(*request)
                 self.busy = True
         except OSError as error:
@@ -44,8 +44,8 @@ class Session:
         return self.busy
 
     def result(self, deadline: float) -> Any:
-        """The answer, or a SourceState for a failure. Stays `busy` if neither came in time."""
-        child = self.keeper.child
+        """Returns the answer, or a SourceState for a failure. Stays `busy` if neither came."""
+        child = self.supervisor.child
         while child and not self._failure:
             for _, result, error in child.receive():
                 if not error:
@@ -60,7 +60,7 @@ class Session:
         return failure
 
     def memory(self, deadline: float) -> CudaMemory | SourceState | None:
-        """The `result` of a "read" request. None while it is under way."""
+        """Returns the result of a "read" request, or None while it is under way."""
         result = self.result(deadline)
         if self.busy:
             return None
@@ -70,8 +70,8 @@ class Session:
 
     def stop(self) -> None:
         self._failure, self.busy = None, False
-        self.keeper.stop()
+        self.supervisor.stop()
 
     def close(self) -> None:
         self.stop()
-        self.keeper.close()
+        self.supervisor.close()

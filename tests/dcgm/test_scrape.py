@@ -308,5 +308,8 @@ def test_a_broken_counters_file_stops_the_start_with_one_line(tmp_path):
 
 
 def test_it_is_not_loaded_unless_switched_on():
-    script = "import sys, gpuvitals.collectors.dcgm.collector; assert 'gpuvitals.collectors.dcgm' not in sys.modules"  # noqa: E501
-    subprocess.run([sys.executable, "-c", script], check=True)
+    script = "import sys, gpuvitals.collectors; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    of_dcgm = [name for name in loaded if name.startswith("gpuvitals.collectors.dcgm.")]
+    assert of_dcgm == ["gpuvitals.collectors.dcgm.collector"]  # Its flag needs the class.

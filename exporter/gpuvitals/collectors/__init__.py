@@ -1,37 +1,48 @@
-"""One module per collector: a snapshot goes in, metric families come out.
+"""Collectors turn a snapshot into metric families, in any `prometheus_client` registry.
 
-Each class can be imported from here and registered in any `prometheus_client` registry.
+To add one, import its class here and list it in `__all__`. That gives it its flag and reference.
 """
 
-import functools
-import importlib
-import os
-
 from gpuvitals.collectors.base import SnapshotCollector
+from gpuvitals.collectors.cuda import CudaCollector
+from gpuvitals.collectors.dcgm.collector import DcgmCollector
+from gpuvitals.collectors.device import DeviceCollector
+from gpuvitals.collectors.health import HealthCollector
+from gpuvitals.collectors.job import JobCollector
+from gpuvitals.collectors.mig import MigCollector
+from gpuvitals.collectors.probe import ProbeCollector
+from gpuvitals.collectors.process import ProcessCollector
+from gpuvitals.collectors.rank import RankCollector
+from gpuvitals.collectors.rank_memory import RankMemoryCollector
+from gpuvitals.collectors.readings import ActivityCollector, LinksCollector, RecentCollector
+from gpuvitals.collectors.runtime import RuntimeCollector
+from gpuvitals.collectors.source import SourceCollector
+from gpuvitals.collectors.verdict import VerdictCollector
+from gpuvitals.collectors.workload import WorkloadCollector
+from gpuvitals.collectors.xid import XidCollector
+
+__all__ = [
+    "ActivityCollector",
+    "CudaCollector",
+    "DcgmCollector",
+    "DeviceCollector",
+    "HealthCollector",
+    "JobCollector",
+    "LinksCollector",
+    "MigCollector",
+    "ProbeCollector",
+    "ProcessCollector",
+    "RankCollector",
+    "RankMemoryCollector",
+    "RecentCollector",
+    "RuntimeCollector",
+    "SourceCollector",
+    "VerdictCollector",
+    "WorkloadCollector",
+    "XidCollector",
+]
 
 
-@functools.cache
 def collector_classes() -> dict[str, type[SnapshotCollector]]:
-    """Every collector in this package, by name."""
-    modules = [
-        importlib.import_module(f"{__name__}.{file.removesuffix('.py')}")
-        for file in os.listdir(os.path.dirname(__file__))
-        if file.endswith(".py") and not file.startswith(("_", "scrape", "encoder"))
-    ] + [importlib.import_module(f"{__name__}.dcgm.collector")]
-    found = {
-        member.name: member
-        for module in modules
-        for member in vars(module).values()
-        if isinstance(member, type)
-        and SnapshotCollector in member.__mro__
-        and hasattr(member, "name")
-    }
-    return dict(sorted(found.items()))
-
-
-def __getattr__(name: str) -> type[SnapshotCollector]:
-    if name.endswith("Collector"):
-        for collector in collector_classes().values():
-            if collector.__name__ == name:
-                return collector
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Returns the exported collectors by name, in the order in which a scrape runs them."""
+    return dict(sorted((globals()[each].name, globals()[each]) for each in __all__))

@@ -2,24 +2,21 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.sampling.snapshot import Snapshot
 
-FREE = Family(
+FREE = gauge(
     "gpuvitals_cuda_memory_free_bytes",
-    "gauge",
     "Memory that CUDA could still allocate, from cuMemGetInfo.",
     GPU_LABELS,
 )
-TOTAL = Family(
+TOTAL = gauge(
     "gpuvitals_cuda_memory_total_bytes",
-    "gauge",
     "Memory that CUDA can use at all, from cuMemGetInfo.",
     GPU_LABELS,
 )
-READ_AT = Family(
+READ_AT = gauge(
     "gpuvitals_cuda_memory_timestamp_seconds",
-    "gauge",
     "When cuMemGetInfo was called. On an idle GPU that can be long ago.",
     GPU_LABELS,
 )

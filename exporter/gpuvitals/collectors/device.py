@@ -2,26 +2,23 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, counter, gauge, gpu_labels
 from gpuvitals.collectors.readings import ReadingFamilies
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, PENDING, SWITCHED_OFF
 from gpuvitals.sampling.snapshot import Snapshot
 
-INFO = Family(
+INFO = gauge(
     "gpuvitals_gpu_info",
-    "gauge",
     "Names a GPU, also while it is down.",
     (*GPU_LABELS, "name", "pci_bus_id", "driver_version"),
 )
-UNAVAILABLE = Family(
+UNAVAILABLE = gauge(
     "gpuvitals_reading_unavailable_info",
-    "gauge",
     "A reading that a working GPU should have, and why it is absent.",
     (*GPU_LABELS, "reading", "reason"),
 )
-REJECTED = Family(
+REJECTED = counter(
     "gpuvitals_rejected_readings_total",
-    "counter",
     "Impossible values from the driver that were dropped.",
     (*GPU_LABELS, "reading"),
 )

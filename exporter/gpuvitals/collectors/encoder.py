@@ -1,7 +1,7 @@
 """Writes metric families as prometheus_client does, byte for byte, in a fraction of the time.
 
 The library sorts and escapes every label of every sample in every scrape. Here a label set is
-spelled once and remembered. Samples carry no timestamps or exemplars, and names are ASCII.
+formatted once and cached. Samples carry no timestamps or exemplars, and names are ASCII.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class Encoder:
         self._labels: dict[_LabelSet, str] = {}
         self._labels_before: dict[_LabelSet, str] = {}
         self._written: set[str] = set()
-        self.duplicates = 0  # Since `begin`.
+        self.duplicates = 0  # The series left out since `begin`.
 
     def begin(self) -> None:
         """Starts a scrape, and forgets the label sets that the last one did not use."""
@@ -40,14 +40,14 @@ class Encoder:
                 label_set = tuple(sample.labels.items())
                 labels = known.get(label_set)
                 if labels is None:
-                    labels = known[label_set] = self._spell(label_set, in_own_order)
+                    labels = known[label_set] = self._format_labels(label_set, in_own_order)
                 series = sample.name + labels
                 if series in written:
                     self.duplicates += 1
                     continue
                 written.add(series)
                 value = float(sample.value)
-                # Below a million, Go's spelling is Python's.
+                # Below a million, Go and Python format a float alike.
                 number = repr(value) if -1e6 < value < 1e6 else floatToGoString(value)  # type: ignore[no-untyped-call]
                 lines.append(f"{series} {number}\n")
         return "".join(lines).encode("utf-8", "replace")
@@ -56,11 +56,11 @@ class Encoder:
         self._labels_before, self._written = {}, set()
         return b"# EOF\n" if openmetrics else b""
 
-    def _spell(self, label_set: _LabelSet, in_own_order: bool) -> str:
+    def _format_labels(self, label_set: _LabelSet, in_own_order: bool) -> str:
         if not label_set:
             return ""
-        if spelled := self._labels_before.get(label_set):
-            return spelled
+        if cached := self._labels_before.get(label_set):
+            return cached
         pairs = label_set if in_own_order else sorted(label_set)
         return "{" + ",".join(f'{name}="{_escape(value, True)}"' for name, value in pairs) + "}"
 

@@ -2,27 +2,24 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.collectors.readings import ReadingFamilies
 from gpuvitals.devices.health.model import HEALTH_STATES
 from gpuvitals.devices.health.throttle import REASON_BITS
 from gpuvitals.sampling.snapshot import Snapshot
 
-STATE = Family(
+STATE = gauge(
     "gpuvitals_health_state",
-    "gauge",
     "1 for the state that the GPU is in: ok, degraded or failed. Absent when nothing is known.",
     (*GPU_LABELS, "state"),
 )
-REASON = Family(
+REASON = gauge(
     "gpuvitals_health_reason_info",
-    "gauge",
     "A reason why the GPU is not ok, and the state that it leads to. /json has the remedy.",
     (*GPU_LABELS, "reason", "state"),
 )
-THROTTLE = Family(
+THROTTLE = gauge(
     "gpuvitals_throttle_active",
-    "gauge",
     "Whether clocks are lowered now for this reason.",
     (*GPU_LABELS, "reason"),
 )

@@ -2,25 +2,21 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.collectors.process import largest_processes
 from gpuvitals.devices.readings import MIG_READINGS
 from gpuvitals.sampling.snapshot import Snapshot
 
 _LABELS = (*GPU_LABELS, "gpu_instance")
-INFO = Family(
-    "gpuvitals_mig_info", "gauge", "A GPU instance and its profile.", (*_LABELS, "profile")
-)
-DEVICE = Family(
+INFO = gauge("gpuvitals_mig_info", "A GPU instance and its profile.", (*_LABELS, "profile"))
+DEVICE = gauge(
     "gpuvitals_mig_device_info",
-    "gauge",
     "A compute instance, under the UUID by which jobs and containers are given it.",
     (*_LABELS, "mig_uuid"),
 )
-PROCESSES = Family("gpuvitals_mig_processes", "gauge", "Processes in the instance.", _LABELS)
-PROCESS = Family(
+PROCESSES = gauge("gpuvitals_mig_processes", "Processes in the instance.", _LABELS)
+PROCESS = gauge(
     "gpuvitals_mig_process_info",
-    "gauge",
     "The instance in which a process runs. Join it with the process families on pid.",
     (*_LABELS, "pid"),
 )

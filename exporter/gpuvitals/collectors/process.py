@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.devices.model import Device, Process
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import NOBODY, OWNER_LABELS
@@ -10,25 +10,20 @@ from gpuvitals.workloads.model import NOBODY, OWNER_LABELS
 MAX_PROCESSES_PER_GPU = 128
 
 _LABELS = (*GPU_LABELS, "pid", *OWNER_LABELS)
-MEMORY = Family(
-    "gpuvitals_process_memory_bytes", "gauge", "GPU memory that a process holds.", _LABELS
-)
-PEAK = Family(
+MEMORY = gauge("gpuvitals_process_memory_bytes", "GPU memory that a process holds.", _LABELS)
+PEAK = gauge(
     "gpuvitals_process_memory_peak_bytes",
-    "gauge",
     "The most GPU memory that the process held in any sample.",
     _LABELS,
 )
-SM_UTILIZATION = Family(
+SM_UTILIZATION = gauge(
     "gpuvitals_process_sm_utilization_ratio",
-    "gauge",
     "Share of the time in which the process ran kernels. Not measured under MIG.",
     _LABELS,
 )
-COUNT = Family("gpuvitals_processes", "gauge", "Processes on the GPU.", GPU_LABELS)
-OMITTED = Family(
+COUNT = gauge("gpuvitals_processes", "Processes on the GPU.", GPU_LABELS)
+OMITTED = gauge(
     "gpuvitals_processes_omitted",
-    "gauge",
     f"Processes with no series: a GPU keeps the {MAX_PROCESSES_PER_GPU} with the most memory.",
     GPU_LABELS,
 )

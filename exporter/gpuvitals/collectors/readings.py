@@ -1,34 +1,33 @@
-"""The metric families that follow from `devices.readings`."""
+"""Turns each row of `devices.readings` into a metric family of the collector that it names."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, Family, Labels, SnapshotCollector, gpu_labels
 from gpuvitals.devices.model import Device
-from gpuvitals.devices.readings import READINGS, Reading
+from gpuvitals.devices.readings import READINGS
 from gpuvitals.sampling.snapshot import Snapshot
 
 
 class ReadingFamilies:
-    """The readings that name this collector. Those with one metric name share a family."""
+    """Declares one collector's readings. Readings with the same metric name share a family."""
 
     def __init__(self, collector: str) -> None:
-        self._readings: dict[Family, list[Reading]] = {}
+        # For each family, the key, label values and divisor of each of its readings.
+        self._columns: dict[Family, list[tuple[str, Labels, float]]] = {}
         families: dict[str, Family] = {}
-        for reading in READINGS:
-            if reading.collector == collector:
-                labels = GPU_LABELS + tuple(name for name, _ in reading.labels)
-                family = Family(reading.metric, reading.kind, reading.help, labels)
-                family = families.setdefault(reading.metric, family)
-                self._readings.setdefault(family, []).append(reading)
-        self.declared = tuple(self._readings)
+        for reading in (each for each in READINGS if each.collector == collector):
+            labels = dict(reading.labels)
+            family = Family(reading.metric, reading.kind, reading.help, (*GPU_LABELS, *labels))
+            columns = self._columns.setdefault(families.setdefault(reading.metric, family), [])
+            columns.append((reading.key, tuple(labels.values()), reading.metric_divisor))
+        self.declared = tuple(self._columns)
 
     def of(self, devices: Sequence[Device]) -> Iterator[Metric]:
         labelled = [(gpu_labels(device), device.readings) for device in devices]
-        for family, readings in self._readings.items():
-            columns = [(r.key, tuple(v for _, v in r.labels), r.metric_divisor) for r in readings]
+        for family, columns in self._columns.items():
             yield family.of(
                 (gpu + extra, values[key] / divisor)
                 for gpu, values in labelled
@@ -44,3 +43,27 @@ class ReadingsCollector(SnapshotCollector):
 
     def families(self, snapshot: Snapshot) -> Iterator[Metric]:
         return self.readings.of(snapshot.devices)
+
+
+class ActivityCollector(ReadingsCollector):
+    """SM, tensor core, DRAM and video engine activity."""
+
+    name = "activity"
+    readings = ReadingFamilies(name)
+    declared = readings.declared
+
+
+class LinksCollector(ReadingsCollector):
+    """PCIe, NVLink and the NVSwitch fabric: state, traffic and errors."""
+
+    name = "links"
+    readings = ReadingFamilies(name)
+    declared = readings.declared
+
+
+class RecentCollector(ReadingsCollector):
+    """The highest and mean utilisation, power and memory of the recent past."""
+
+    name = "recent"
+    readings = ReadingFamilies(name)
+    declared = readings.declared

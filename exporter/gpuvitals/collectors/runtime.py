@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from prometheus_client.metrics_core import Metric
 from prometheus_client.process_collector import PROCESS_COLLECTOR
 
-from gpuvitals.collectors.base import Family, SnapshotCollector
+from gpuvitals.collectors.base import SnapshotCollector, counter, gauge
 from gpuvitals.sampling.snapshot import Snapshot
 
 
@@ -12,12 +12,12 @@ class RuntimeCollector(SnapshotCollector):
 
     name = "runtime"
     declared = (
-        Family("process_virtual_memory_bytes", "gauge", "Virtual memory."),
-        Family("process_resident_memory_bytes", "gauge", "Resident memory."),
-        Family("process_start_time_seconds", "gauge", "When the process started."),
-        Family("process_cpu_seconds_total", "counter", "User and system CPU time."),
-        Family("process_open_fds", "gauge", "Open file descriptors."),
-        Family("process_max_fds", "gauge", "The limit on open file descriptors."),
+        gauge("process_virtual_memory_bytes", "Virtual memory."),
+        gauge("process_resident_memory_bytes", "Resident memory."),
+        gauge("process_start_time_seconds", "When the process started."),
+        counter("process_cpu_seconds_total", "User and system CPU time."),
+        gauge("process_open_fds", "Open file descriptors."),
+        gauge("process_max_fds", "The limit on open file descriptors."),
     )
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:

@@ -1,4 +1,4 @@
-"""Runs the collectors. One that raises costs only its own families."""
+"""Runs the collectors for a scrape. A collector that raises loses only its own families."""
 
 import logging
 import sys
@@ -10,34 +10,27 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from gpuvitals import __version__
 from gpuvitals.collectors import collector_classes
-from gpuvitals.collectors.base import Family, SnapshotCollector
+from gpuvitals.collectors.base import SnapshotCollector, gauge
 from gpuvitals.collectors.encoder import Encoder
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 
 _log = logging.getLogger(__name__)
 
-BUILD = Family(
-    "gpuvitals_build_info", "gauge", "The version that runs.", ("version", "python_version")
+BUILD = gauge("gpuvitals_build_info", "The version that runs.", ("version", "python_version"))
+SIMULATED = gauge("gpuvitals_simulated", "1 for `gpuvitals demo`, where nothing was measured.")
+SUCCESS = gauge("gpuvitals_collector_success", "Whether the collector ran well.", ("collector",))
+DURATION = gauge(
+    "gpuvitals_collector_duration_seconds", "How long the collector took.", ("collector",)
 )
-SIMULATED = Family(
-    "gpuvitals_simulated", "gauge", "1 for `gpuvitals demo`, where nothing was measured."
-)
-SUCCESS = Family(
-    "gpuvitals_collector_success", "gauge", "Whether the collector ran well.", ("collector",)
-)
-DURATION = Family(
-    "gpuvitals_collector_duration_seconds", "gauge", "How long the collector took.", ("collector",)
-)
-DUPLICATES = Family(
+DUPLICATES = gauge(
     "gpuvitals_duplicate_series",
-    "gauge",
     "Series left out of this scrape because an earlier one had the same labels.",
 )
 ALWAYS_DECLARED = (BUILD, SIMULATED, SUCCESS, DURATION, DUPLICATES)
 
 
-class _Guarded(Collector):
+class _IsolatedCollector(Collector):
     def __init__(self, collector: SnapshotCollector) -> None:
         self._collector = collector
         self.name = collector.name
@@ -75,22 +68,24 @@ class Scraper:
         self._encoder = Encoder()
         self._registry = CollectorRegistry()
         self._snapshot: Snapshot
-        self._guarded = [_Guarded(each(lambda: self._snapshot, settings)) for each in collectors]
-        for guarded in self._guarded:
-            self._registry.register(guarded)
+        self._isolated = [
+            _IsolatedCollector(each(lambda: self._snapshot, settings)) for each in collectors
+        ]
+        for collector in self._isolated:
+            self._registry.register(collector)
 
     def render(self, snapshot: Snapshot, openmetrics: bool) -> bytes:
         self._snapshot = snapshot  # All collectors see the same one.
         encoder = self._encoder
         encoder.begin()
         body = encoder.encode(self._registry.collect(), openmetrics)
-        return body + encoder.encode(self._about_us(), openmetrics) + encoder.end(openmetrics)
+        return body + encoder.encode(self._self_metrics(), openmetrics) + encoder.end(openmetrics)
 
-    def _about_us(self) -> list[Metric]:
+    def _self_metrics(self) -> list[Metric]:
         return [
             BUILD.single(1, __version__, sys.version.split()[0]),
             SIMULATED.single(self._snapshot.simulated),
-            SUCCESS.of(((each.name,), each.succeeded) for each in self._guarded),
-            DURATION.of(((each.name,), round(each.seconds, 6)) for each in self._guarded),
+            SUCCESS.of(((each.name,), each.succeeded) for each in self._isolated),
+            DURATION.of(((each.name,), round(each.seconds, 6)) for each in self._isolated),
             DUPLICATES.single(self._encoder.duplicates),
         ]

@@ -2,40 +2,33 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, counter, gauge, gpu_labels
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import SourceState
 from gpuvitals.sampling.snapshot import Snapshot
 
-DRIVER_UP = Family(
-    "gpuvitals_driver_up", "gauge", "Whether NVML starts and lists GPUs. Absent while paused."
+DRIVER_UP = gauge("gpuvitals_driver_up", "Whether NVML starts and lists GPUs. Absent while paused.")
+DRIVER_UNAVAILABLE = gauge(
+    "gpuvitals_driver_unavailable_info", "Why NVML is not in use.", ("reason",)
 )
-DRIVER_UNAVAILABLE = Family(
-    "gpuvitals_driver_unavailable_info", "gauge", "Why NVML is not in use.", ("reason",)
+RESTARTS = counter(
+    "gpuvitals_driver_worker_restarts_total", "Processes started to call NVML, after the first."
 )
-RESTARTS = Family(
-    "gpuvitals_driver_worker_restarts_total",
-    "counter",
-    "Processes started to call NVML, after the first.",
-)
-SOURCE_UP = Family(
+SOURCE_UP = gauge(
     "gpuvitals_source_up",
-    "gauge",
     "Whether NVML or CUDA answers for this GPU. Absent when switched off or skipped on purpose.",
     (*GPU_LABELS, "source"),
 )
-SOURCE_UNAVAILABLE = Family(
+SOURCE_UNAVAILABLE = gauge(
     "gpuvitals_source_unavailable_info",
-    "gauge",
     "Why a fault or a skip left no reading. /json has the remedy.",
     (*GPU_LABELS, "source", "reason"),
 )
-LAST_SAMPLE = Family(
-    "gpuvitals_last_sample_timestamp_seconds", "gauge", "When the last sample attempt ended."
+LAST_SAMPLE = gauge(
+    "gpuvitals_last_sample_timestamp_seconds", "When the last sample attempt ended."
 )
-STAGE_FAILED = Family(
+STAGE_FAILED = gauge(
     "gpuvitals_sample_stage_failed_info",
-    "gauge",
     "A part of the last sample that raised an error. The log has the traceback.",
     ("stage",),
 )
@@ -46,13 +39,8 @@ class SourceCollector(SnapshotCollector):
 
     name = "source"
     declared = (
-        DRIVER_UP,
-        DRIVER_UNAVAILABLE,
-        RESTARTS,
-        SOURCE_UP,
-        SOURCE_UNAVAILABLE,
-        LAST_SAMPLE,
-        STAGE_FAILED,
+        *(DRIVER_UP, DRIVER_UNAVAILABLE, RESTARTS),
+        *(SOURCE_UP, SOURCE_UNAVAILABLE, LAST_SAMPLE, STAGE_FAILED),
     )
 
     def families(self, snapshot: Snapshot) -> Iterator[Metric]:

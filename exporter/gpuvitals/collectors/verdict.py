@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import Family, SnapshotCollector
+from gpuvitals.collectors.base import SnapshotCollector, counter, gauge
+from gpuvitals.collectors.rank import SignalFamilies, labelled_ranks
 from gpuvitals.jobs.peers.model import STAGES, JobView
 from gpuvitals.jobs.verdicts.model import STATES
 from gpuvitals.sampling.snapshot import Snapshot
@@ -12,72 +13,61 @@ from gpuvitals.sampling.snapshot import Snapshot
 MAX_CULPRITS = 16
 _ONE_NODE = " Only the exporter that gathers the job has this."
 
-STATE = Family(
+STATE = gauge(
     "gpuvitals_job_state",
-    "gauge",
     "1 for the job's state and 0 for the others." + _ONE_NODE,
     ("job_id", "state"),
 )
-CULPRIT = Family(
+CULPRIT = gauge(
     "gpuvitals_job_culprit_info",
-    "gauge",
     f"A rank that the verdict blames; the worst {MAX_CULPRITS} at most." + _ONE_NODE,
     ("job_id", "rank", "cause", "node", "gpu"),
 )
-CULPRITS_OMITTED = Family(
+CULPRITS_OMITTED = gauge(
     "gpuvitals_job_culprits_omitted",
-    "gauge",
     "Blamed ranks with no series of their own. The JSON lists them all." + _ONE_NODE,
     ("job_id",),
 )
-CAUSE = Family(
+CAUSE = gauge(
     "gpuvitals_job_cause_info",
-    "gauge",
     "The verdict's cause, also where it blames no rank." + _ONE_NODE,
     ("job_id", "cause"),
 )
-MISSING = Family(
+MISSING = gauge(
     "gpuvitals_job_missing_ranks",
-    "gauge",
     "Ranks that the verdict was made without. `gpuvitals why` says why." + _ONE_NODE,
     ("job_id",),
 )
-LOST_RATIO = Family(
+LOST_RATIO = gauge(
     "gpuvitals_job_lost_ratio",
-    "gauge",
     "Share of the job's GPU time that a straggler, slow network or hang costs now." + _ONE_NODE,
     ("job_id",),
 )
-LOST_SECONDS = Family(
+LOST_SECONDS = counter(
     "gpuvitals_job_lost_gpu_seconds_total",
-    "counter",
     "Time that the job's GPUs on this node lost to the faults that verdicts named. "
     "A rank without a GPU counts as one.",
     ("job_id",),
 )
-DROPPED = Family(
+DROPPED = counter(
     "gpuvitals_job_peer_dropped_total",
-    "counter",
     "Garbage that was dropped: rendezvous entries (store), answers of other exporters (peer), "
     "and peer addresses that may not be asked (address).",
     ("job_id", "source"),
 )
-LATENESS = Family(
+LATENESS = gauge(
     "gpuvitals_rank_lateness_seconds",
-    "gauge",
     "How much less than its peers the rank waits in collectives each step, in the process group "
     "where that is most: the time that it keeps them waiting.",
     ("job_id", "rank"),
 )
-SEQUENCE = Family(
+SEQUENCE = gauge(
     "gpuvitals_rank_collective_sequence",
-    "gauge",
     "Number of the last collective that the rank enqueued, started or completed in the group.",
     ("job_id", "rank", "group", "stage"),
 )
-PROGRESS_AGE = Family(
+PROGRESS_AGE = gauge(
     "gpuvitals_rank_progress_age_seconds",
-    "gauge",
     "Time since the rank's last step, batch or collective. Absent once it has ended.",
     ("job_id", "rank"),
 )
@@ -89,15 +79,17 @@ class VerdictCollector(SnapshotCollector):
     """Which rank of a training job is slow, stuck or dead, and why."""
 
     name = "verdict"
+    signals = SignalFamilies(name)
     declared = (
         *(STATE, CULPRIT, CULPRITS_OMITTED, CAUSE, MISSING, LOST_RATIO, LOST_SECONDS, DROPPED),
-        *(LATENESS, SEQUENCE, PROGRESS_AGE),
+        *(LATENESS, SEQUENCE, PROGRESS_AGE, *signals.declared),
     )
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         views = [(job.job_id, job.view) for job in snapshot.training.jobs]
         yield from _verdicts([(job_id, view) for job_id, view in views if view.gatherer])
         yield from _this_node(views)
+        yield from self.signals.of(labelled_ranks(snapshot.training))
 
 
 def _verdicts(views: Views) -> Iterator[Metric]:

@@ -4,46 +4,40 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.devices.model import Device
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.merge import is_held_by
 from gpuvitals.workloads.model import OWNER_LABELS, Owner, Ownership
 
-INFO = Family(
+INFO = gauge(
     "gpuvitals_workload_info",
-    "gauge",
     "One series for each pod, job, container or user that was allocated the GPU or runs on it.",
     (*GPU_LABELS, *OWNER_LABELS),
 )
-MIG_INFO = Family(
+MIG_INFO = gauge(
     "gpuvitals_mig_workload_info",
-    "gauge",
     "One series for each owner of a MIG instance.",
     (*GPU_LABELS, "gpu_instance", *OWNER_LABELS),
 )
-MEMORY = Family(
+MEMORY = gauge(
     "gpuvitals_workload_memory_bytes",
-    "gauge",
     "GPU memory of the owner's processes. Absent where it has none, or one is not measured.",
     (*GPU_LABELS, *OWNER_LABELS),
 )
-UP = Family(
+UP = gauge(
     "gpuvitals_attribution_up",
-    "gauge",
     "Whether a source of owners works: kubelet, job_mapping or processes. "
     "Absent where the machine has no such source.",
     ("source",),
 )
-UNAVAILABLE = Family(
+UNAVAILABLE = gauge(
     "gpuvitals_attribution_unavailable_info",
-    "gauge",
     "Why a source of owners does not work.",
     ("source", "reason"),
 )
-UNRESOLVED = Family(
+UNRESOLVED = gauge(
     "gpuvitals_attribution_unresolved",
-    "gauge",
     "Allocations that match no GPU (device, dra_claim), GPU processes that cannot be seen "
     "(process) or named (pod, slurm_job), and owners past the limit of a GPU (over_limit).",
     ("kind",),

@@ -2,37 +2,31 @@ from collections.abc import Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, counter, gauge, gpu_labels
 from gpuvitals.devices.health.model import XID_SOURCES
 from gpuvitals.devices.health.xid_catalogue import describe
 from gpuvitals.sampling.snapshot import Snapshot
 
 _LABELS = (*GPU_LABELS, "xid")
-ERRORS = Family(
+ERRORS = counter(
     "gpuvitals_xid_errors_total",
-    "counter",
     "XIDs from NVML and the kernel log, each counted once. It starts at 1, which increase() "
     "misses: alert on gpuvitals_xid_last_timestamp_seconds.",
     _LABELS,
 )
-LAST_SEEN = Family(
-    "gpuvitals_xid_last_timestamp_seconds", "gauge", "When this XID last happened.", _LABELS
-)
-INFO = Family(
+LAST_SEEN = gauge("gpuvitals_xid_last_timestamp_seconds", "When this XID last happened.", _LABELS)
+INFO = gauge(
     "gpuvitals_xid_info",
-    "gauge",
     "What an XID means and what to do. The severity is critical, warning or application.",
     (*_LABELS, "severity", "meaning", "action"),
 )
-SOURCE_UP = Family(
+SOURCE_UP = gauge(
     "gpuvitals_xid_source_up",
-    "gauge",
     "Whether NVML's events or the kernel log are watched for this GPU's XIDs.",
     (*GPU_LABELS, "source"),
 )
-STRAYS = Family(
+STRAYS = counter(
     "gpuvitals_xid_stray_errors_total",
-    "counter",
     "XIDs in the kernel log from a GPU that NVML does not list: it is lost, or hidden from us.",
     ("pci_bus_id", "xid"),
 )

@@ -24,14 +24,14 @@ _RENAMED_SINCE_1X = {
 
 
 def field_of_1x_name(name: str) -> str | None:
-    """The later name of `dcgm_gpu_temp` and its like."""
+    """Returns the current name of a 1.x field such as `dcgm_gpu_temp`."""
     short = name.lower().removeprefix("dcgm_")
     later = f"DCGM_FI_DEV_{_RENAMED_SINCE_1X.get(short, short.upper())}"
     return later if name.lower().startswith("dcgm_") and later in FIELDS else None
 
 
 def lacking_among(names: Collection[str]) -> set[str]:
-    """Those of the names, in upper case, that are real fields which we cannot supply."""
+    """Returns, in upper case, the names that are real DCGM fields but are not supported."""
     return {name.upper() for name in names}.intersection(lacking_names())
 
 

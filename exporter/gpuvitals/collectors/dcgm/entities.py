@@ -6,10 +6,12 @@ from typing import NamedTuple
 from gpuvitals.collectors.dcgm.environment import Options, Selection
 from gpuvitals.collectors.dcgm.fields import Field, Readings
 from gpuvitals.devices.model import Device, MigInstance
+from gpuvitals.devices.readings.device import MEMORY_READINGS
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import Allocation
 
 Labels = dict[str, str]
+_MEMORY_KEYS = {reading.key for reading in MEMORY_READINGS}
 
 
 class Entity(NamedTuple):
@@ -38,7 +40,7 @@ def entities(
 
 
 def _selected(device: Device, selection: Selection) -> Sequence[MigInstance | None]:
-    """None stands for the board."""
+    """Returns the MIG instances that get series. None stands for the whole board."""
     if not device.uuid:
         return ()
     if selection.flexible:
@@ -54,11 +56,11 @@ def _board_readings(device: Device) -> Readings:
 
 
 def _instance_readings(device: Device, instance: MigInstance) -> Readings:
-    """Board-wide readings repeat on each instance, but the board's memory and load are not its."""
+    """Gives an instance the board's readings, except for the board's memory and utilisation."""
     shared = {
         key: value
         for key, value in _board_readings(device).items()
-        if not (key.startswith("nvml_") or (key.endswith("_pct") and key != "fan_speed_pct"))
+        if not (key in _MEMORY_KEYS or (key.endswith("_pct") and key != "fan_speed_pct"))
     }
     return {**shared, **instance.readings}
 
@@ -70,7 +72,7 @@ def _fixed_labels(
         "gpu": str(device.index),
         "uuid" if options.old_names else "UUID": device.uuid,
         "pci_bus_id": device.pci_bus_id,
-        "device": f"nvidia{device.index}",  # Its habit, although the device file may differ.
+        "device": f"nvidia{device.index}",  # As in dcgm-exporter, this is not the minor number.
         "modelName": "-".join(device.name.split()) if options.dashes_in_model else device.name,
     }
     if instance:

@@ -6,23 +6,12 @@ from collections.abc import Iterable
 from gpuvitals.collectors.dcgm.entities import Labels
 from gpuvitals.collectors.dcgm.environment import Options
 from gpuvitals.collectors.dcgm.health import health_series
+from gpuvitals.devices.health.throttle import active_reasons
 from gpuvitals.devices.health.xid_catalogue import describe
 from gpuvitals.devices.model import Device
 from gpuvitals.sampling.snapshot import Snapshot
 
-# By their bit in NVML's mask, from the lowest.
-_CLOCK_EVENTS = (
-    "gpu_idle",
-    "clocks_setting",
-    "power_cap",
-    "hw_slowdown",
-    "sync_boost",
-    "sw_thermal",
-    "hw_thermal",
-    "hw_power_brake",
-    "display_clocks",
-)
-_MAX_REMEMBERED = 4096  # For each GPU and window. The oldest go first.
+_MAX_REMEMBERED = 4096  # Events for each GPU and window. The oldest are dropped first.
 
 Series = list[tuple[Labels, float]]
 
@@ -58,15 +47,15 @@ class _GpuHistory:
             if (new := xid.count - self._xid_counts.get(xid.code, 0)) > 0:
                 self.xids.add(xid.last_seen_at, str(xid.code), new)
             self._xid_counts[xid.code] = xid.count
-        if (mask := device.readings.get("clock_events_mask")) is not None:
-            active = {name for bit, name in enumerate(_CLOCK_EVENTS) if int(mask) >> bit & 1}
+        if "clock_events_mask" in device.readings:
+            active = set(active_reasons(device.readings))
             for name in sorted(active):
                 self.clock_events.add(now, name)
                 self.clock_events_begun[name] += name not in self._active
             self._active = active
 
 
-class History:
+class EventHistory:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._gpus: dict[str, _GpuHistory] = {}
@@ -81,7 +70,7 @@ class History:
                 self._gpus[device.uuid].observe(device, snapshot.taken_at)
 
     def series(self, event: str, device: Device) -> Iterable[tuple[Labels, float]]:
-        """The extra labels and the value of each series of a field's `event`."""
+        """Returns the extra labels and the value of each series of a field's `event`."""
         if event == "health":
             return health_series(device)
         gpu, now = self._gpus[device.uuid], self._now or 0.0

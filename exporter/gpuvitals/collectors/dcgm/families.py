@@ -9,7 +9,7 @@ from prometheus_client.samples import Sample
 from gpuvitals.collectors.dcgm import environment
 from gpuvitals.collectors.dcgm.counters import CountersFile
 from gpuvitals.collectors.dcgm.entities import Entity, entities
-from gpuvitals.collectors.dcgm.events import History
+from gpuvitals.collectors.dcgm.events import EventHistory
 from gpuvitals.collectors.dcgm.fields import Field, default_fields
 from gpuvitals.sampling.snapshot import Snapshot
 
@@ -22,7 +22,7 @@ class Families:
         self._options = environment.options(environ)
         self._file = CountersFile(counters) if counters else None
         self._defaults = default_fields(dialect)
-        self._history = History(self._options)
+        self._history = EventHistory(self._options)
         for warning in environment.not_honoured(environ):
             log.warning("%s", warning)
 

@@ -32,7 +32,7 @@ _OTHER = ("DRIVER", "UNKNOWN")
 
 
 def health_series(device: Device) -> Iterator[tuple[dict[str, str], float]]:
-    """The labels and the value for each watch that can be judged, by its worst reason."""
+    """Yields labels and a value for each watch that can be judged, from its worst reason."""
     if device.health is None:
         return
     watches = {watch: ("OK", 0) for watch, key in _JUDGED_BY.items() if key in device.readings}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.mischief import Mischief, WallClock
+from benchmarks.chaos.faults import FaultInjector, WallClock
 from benchmarks.chaos.watch import Watch, check_levelled_off
 from tests.standin import StandIn
 from tests.support.exporter import Exporter
@@ -42,11 +42,11 @@ def run(seed, storms, storm_seconds, tell=print):
         )
         watch = Watch(exporter, lifetime=TIMEOUT + 2 * INTERVAL)
         dice = random.Random(seed)
-        mischief = Mischief(dice, standin, kubelet, clock, exporter, folder / "pages")
+        injector = FaultInjector(dice, standin, kubelet, clock, exporter, folder / "pages")
         done, usages = Counter(), []
         for number in range(1, storms + 1):
-            done += storm(dice, mischief, watch, storm_seconds)
-            calm(watch, exporter, standin, mischief.driver_version)
+            done += storm(dice, injector, watch, storm_seconds)
+            calm(watch, exporter, standin, injector.driver_version)
             usages.append(watch.usage())
             tell(f"calm {number} of {storms}, after {watch.scrapes} scrapes: {usages[-1]}")
         check_levelled_off(usages)
@@ -79,18 +79,18 @@ class Ticking(threading.Thread):
             self._standin.set(gpu, energy_mj=round(time.monotonic() * 1000))
 
 
-def storm(dice, mischief, watch, seconds):
+def storm(dice, injector, watch, seconds):
     """The seed fixes which faults come in which round; the machine decides how they interleave."""
     done, ending, deck = Counter(), {}, []
     try:
         for this_round in range(round(seconds / INTERVAL)):
             next_round = time.monotonic() + INTERVAL
             if this_round % 4 == 0:
-                deck = deck or dice.sample(mischief.faults, len(mischief.faults))
+                deck = deck or dice.sample(injector.faults, len(injector.faults))
                 begin = deck.pop()
                 done[begin.__name__] += 1
                 next(fault := begin())
-                short = begin == mischief.driver_is_replaced  # It hides every other fault.
+                short = begin == injector.driver_is_replaced  # It hides every other fault.
                 ending[fault] = this_round + dice.randint(1, 8 if short else 30)
             for fault in [fault for fault, last in ending.items() if last <= this_round]:
                 del ending[fault]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks.bytecode import compile_as_pip_does
-from benchmarks.weight.contenders import Gpuvitals, Peer
+from benchmarks.weight.exporters import Gpuvitals, Peer
 from benchmarks.weight.measures import measure
 from benchmarks.weight.nodes import SHAPES, Node, scaled
 

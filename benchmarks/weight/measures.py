@@ -1,4 +1,4 @@
-"""Each measure takes turns between the contenders, so that both meet the same machine."""
+"""Each measure takes turns between the exporters, so that both meet the same machine."""
 
 import random
 import statistics
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from benchmarks.process_tree import cpu_seconds, pss_mebibytes
-from benchmarks.weight.contenders import AS_PROMETHEUS, REQUEST, count_series
+from benchmarks.weight.exporters import AS_PROMETHEUS, REQUEST, count_series
 
 SCRAPE_INTERVAL = 15
 _WARM_UP_SECONDS = 5
@@ -39,12 +39,12 @@ class Result:
 
 
 def measure(kinds, node, seconds):
-    """A Result for each kind of contender. The first is ours."""
+    """A Result for each kind of exporter. The first is ours."""
     results = [Result() for _ in kinds]
     for _ in range(5):
         for kind, result in zip(kinds, results, strict=True):
-            with kind(node) as contender:
-                result.starts.append(contender.start_seconds)
+            with kind(node) as exporter:
+                result.starts.append(exporter.start_seconds)
     with ExitStack() as stack:
         running = [stack.enter_context(kind(node)) for kind in kinds]
         node.attach_websockets(running[0].port)
@@ -58,34 +58,34 @@ def measure(kinds, node, seconds):
                 result.new.append(took)
                 result.series = count_series(body)
         _repeated_scrapes(pairs, rounds=1000)
-        for contender, result in pairs:
-            result.mebibytes = pss_mebibytes(contender.process.pid)
+        for exporter, result in pairs:
+            result.mebibytes = pss_mebibytes(exporter.process.pid)
         node.check_seen(running[0].scrape()[1])
     return results
 
 
 def _cpu(pairs, seconds):
-    before = [cpu_seconds(contender.process.pid) for contender, _ in pairs]
+    before = [cpu_seconds(exporter.process.pid) for exporter, _ in pairs]
     began = time.monotonic()
     for _ in range(max(seconds // SCRAPE_INTERVAL, 1)):
-        for contender, _ in pairs:
-            contender.scrape()
+        for exporter, _ in pairs:
+            exporter.scrape()
         time.sleep(SCRAPE_INTERVAL)
     minutes = (time.monotonic() - began) / 60
-    for (contender, result), used in zip(pairs, before, strict=True):
-        result.cpu_per_minute = (cpu_seconds(contender.process.pid) - used) / minutes
+    for (exporter, result), used in zip(pairs, before, strict=True):
+        result.cpu_per_minute = (cpu_seconds(exporter.process.pid) - used) / minutes
 
 
 def _new_snapshot(pairs, request):
     time.sleep(_DICE.uniform(1.05, 1.45))  # A fixed pause could fall into step with the sampler.
-    return [(result, *contender.scrape(request)) for contender, result in pairs]
+    return [(result, *exporter.scrape(request)) for exporter, result in pairs]
 
 
 def _repeated_scrapes(pairs, rounds):
     """Our first scrape of each new snapshot is no repeat, so that round is left out for all."""
     previous = None
     for _ in range(rounds):
-        scrapes = [contender.scrape() for contender, _ in pairs]
+        scrapes = [exporter.scrape() for exporter, _ in pairs]
         if scrapes[0][1] == previous:
             for (seconds, _), (_, result) in zip(scrapes, pairs, strict=True):
                 result.repeated.append(seconds)

@@ -31,7 +31,7 @@ class WallClock:
             file.write(seconds.to_bytes(8, "little", signed=True))
 
 
-class Mischief:
+class FaultInjector:
     def __init__(self, random, standin, kubelet, clock, exporter, pages):
         self.random, self.standin, self.kubelet = random, standin, kubelet
         self.clock, self.exporter, self.pages = clock, exporter, pages

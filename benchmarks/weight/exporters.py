@@ -19,7 +19,7 @@ AS_PROMETHEUS = REQUEST[:-2] + (
 _REPLY = memoryview(bytearray(16 * 2**20))  # Made once, so that no scrape pays for allocating it.
 
 
-class Contender:
+class Exporter:
     """Runs for as long as its `with` block. `start_seconds` is until it shows every GPU."""
 
     marker: bytes
@@ -71,7 +71,7 @@ class Contender:
             return False
 
 
-class Gpuvitals(Contender):
+class Gpuvitals(Exporter):
     marker = b"\ngpuvitals_power_watts{"
 
     def command(self):
@@ -82,7 +82,7 @@ class Gpuvitals(Contender):
         return super().environment() | isolated_env(self.node.folder)
 
 
-class Peer(Contender):
+class Peer(Exporter):
     marker = b"\ngpu_power_usage_W{"
 
     def command(self):

@@ -1,19 +1,27 @@
-"""Verdicts and gathering for very large jobs, by simulation: python -m benchmarks.verdict_scale
+"""What very large jobs cost their gatherer: python -m benchmarks.verdict_scale
 
-Times are CPU time in one process. Requests are encoded and decoded, but cross no network.
+In a round the gatherer asks every other node, judges the job, and answers every other node. It has
+a process to itself, whose CPU time is measured, and talks real HTTP on loopback. The other nodes
+share a second process and so one pool of connections. Over 256 real nodes would exceed the number
+that a server keeps open, and some would have to connect again.
 """
 
+import argparse
 import statistics
 import time
-from dataclasses import replace
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts.judge import judge
 from tests.verdicts.cluster import SimulatedCluster
+from tests.verdicts.nodes import CURRENT, Nodes
 
 RANKS_PER_NODE = 8
-NODES = (32, 128, 512, 2048)
 CULPRIT = 101
-REPEATS = 5
+LARGEST = 2048  # Verdicts alone are timed for so many nodes.
+REPEATS = 9
 
 
 def cpu_seconds(work):
@@ -31,19 +39,36 @@ def hung(ranks, **culprit):
     return [stall(rank) for rank in ranks]
 
 
-def gathering():
-    print("| Nodes | Ranks | Requests a round | Bytes a round | Gatherer's CPU a round |")
-    print("| --- | --- | --- | --- | --- |")
-    for nodes in NODES:
-        cluster = SimulatedCluster(nodes, RANKS_PER_NODE, late=CULPRIT)
-        view = cluster.rounds(2)[0]
-        assert view.verdict.ranks == (CULPRIT,), view.verdict
-        requests, size = cluster.requests.total(), cluster.bytes
-        # The peers' encoding is counted too, in place of the gatherer's own answers to them.
-        seconds, _ = cpu_seconds(lambda cluster=cluster: cluster.rounds(1, only=[0]))
-        ranks = nodes * RANKS_PER_NODE
-        print(f"| {nodes} | {ranks} | {requests} | {size / 1e6:.1f} MB | {seconds:.2f} s |")
-    return [*view.local, *view.remote]
+def round_seconds(source, nodes):
+    """Returns the median of the gatherer's CPU time in a round."""
+    with closing(Nodes(source, 1)) as gatherer, closing(Nodes(source, nodes - 1)) as others:
+        for each in (gatherer, others):
+            each.join(gatherer.ports + others.ports, RANKS_PER_NODE, CULPRIT)
+        times = []
+        for _ in range(3 + REPEATS):  # The verdict has reached every node after three rounds.
+            began = gatherer.cpu_seconds()
+            views = gatherer.sample() + others.sample()
+            times.append(gatherer.cpu_seconds() - began)
+    for view in views:
+        assert (view["verdict"], view["missing"]) == (["straggler", [CULPRIT], "compute"], []), view
+    return statistics.median(times[3:])
+
+
+def print_row(cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def gathering(sizes, baseline):
+    columns = ["Nodes", "Ranks", "CPU a round", *(["Baseline", "Ratio"] if baseline else [])]
+    print_row(columns)
+    print_row(["---"] * len(columns))
+    for nodes in sizes:
+        seconds = round_seconds(CURRENT, nodes)
+        row = [nodes, nodes * RANKS_PER_NODE, f"{seconds * 1000:.0f} ms"]
+        if baseline:
+            theirs = round_seconds(baseline, nodes)
+            row += [f"{theirs * 1000:.0f} ms", f"{seconds / theirs:.2f}"]
+        print_row(row)
 
 
 def verdicts(ranks):
@@ -64,4 +89,12 @@ def verdicts(ranks):
 
 
 if __name__ == "__main__":
-    verdicts(gathering())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline", type=Path, help="the exporter/ folder of another version")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[32, 128, 256], help="13 or more")
+    parser.add_argument("--rounds-only", action="store_true", help="do not time verdicts alone")
+    options = parser.parse_args()
+    gathering(options.nodes, options.baseline)
+    if not options.rounds_only:
+        view = SimulatedCluster(LARGEST, RANKS_PER_NODE, late=CULPRIT).rounds(2)[0]
+        verdicts([*view.local, *view.remote])

@@ -31,7 +31,7 @@ class Wire(Fetcher):
     def later(self, delay, tasks):
         self.queued += tasks
 
-    def apart(self, task):
+    def in_own_thread(self, task):
         task()
 
     def deliver(self):

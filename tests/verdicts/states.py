@@ -1,6 +1,6 @@
 """Rank states, written briefly."""
 
-from gpuvitals.jobs.verdicts.state import GroupPace, GroupState, Pace, RankState, Spread
+from gpuvitals.jobs.verdicts.state import GroupState, GroupStats, RankState, Spread, StepStats
 
 
 def steady(seconds, swing=0.001):
@@ -11,14 +11,14 @@ def stepping(rank, waits, step=0.2, loader=0.0, swing=0.001, work_grown=0.0, sen
     """`waits` has the seconds per step spent in each group, which is a tuple of its ranks."""
     groups = [group(members, 100, 100) for members in waits]
     paces = [
-        GroupPace(g.name, steady(wait, swing), wait)
+        GroupStats(g.name, steady(wait, swing), wait)
         for g, wait in zip(groups, waits.values(), strict=True)
     ]
     if sends:
         groups.append(GroupState("pipeline", 1, 0, first_rank=rank, transfers=100))
     wait = steady(sum(waits.values()) + sends, swing)
     by_step = tuple((n, wait[(n + rank) % 3]) for n in range(24))
-    pace = Pace(30, step, loader, wait, by_step, tuple(paces), work_grown)
+    pace = StepStats(30, step, loader, wait, by_step, tuple(paces), work_grown)
     return RankState(rank, steps=100, groups=tuple(groups), pace=pace, **fields)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from gpuvitals.json_api.job_schema import SCHEMA_PROPERTIES
+from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 from tests.support.certificates import Authority, password_hash, write_yaml
 from tests.support.exporter import GPUVITALS, Metrics, fetch, isolated_env
 from tests.support.prometheus import Prometheus, promtool_complaints
@@ -94,7 +94,7 @@ class TestByEnvironment:
         assert len({job["job_id"] for job in jobs}) == 1
         assert jobs[0]["job_id"].startswith("slurm-4711-")
         for job in jobs:
-            jsonschema.validate(job, SCHEMA_PROPERTIES["jobs"]["items"])
+            jsonschema.validate(job, SNAPSHOT_SCHEMA["properties"]["jobs"]["items"])
             assert [rank["host"] for rank in job["ranks"]] == ["node-a", "node-b", "node-c"]
             assert job["step"]["samples"] == sum(rank["step"]["samples"] for rank in job["ranks"])
             assert job["missing"] == []

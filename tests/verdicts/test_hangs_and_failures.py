@@ -2,20 +2,20 @@ import os
 import signal
 import subprocess
 import time
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gpuvitals.devices.health.model import Health, HealthReason, Xid
 from gpuvitals.devices.model import Device
-from gpuvitals.jobs.peers.exits import ExitWatch
+from gpuvitals.jobs.peers.exits import RankExitMonitor
 from gpuvitals.jobs.peers.gpus import with_gpu_health
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import LIVES, Frame, RankState
-from gpuvitals.jobs.verdicts.waiting import Standstill
+from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
 from tests.support.waiting import eventually
 from tests.verdicts.states import group, said, stalled, stepping
 
@@ -82,17 +82,17 @@ def test_groups_that_claim_every_rank_cost_linear_work():
     def claims(n):
         return [replace(group((0, 1), 1, 0), name=f"{n}-{k}", size=2**62) for k in range(32)]
 
-    standstill = Standstill([stalled(n, *claims(n)) for n in range(64)])
-    assert sum(map(len, standstill.groups.values())) <= 64 * (32 + 16)
+    graph = WaitGraph([stalled(n, *claims(n)) for n in range(64)])
+    assert sum(map(len, graph.groups.values())) <= 64 * (32 + 16)
 
 
 def test_groups_entered_in_opposite_orders_are_a_mismatch():
-    def seats(*numbers):
+    def groups(*numbers):
         return [
             replace(group((0, 1), n, 5), name=name) for name, n in zip("ab", numbers, strict=True)
         ]
 
-    assert said(judge([stalled(0, *seats(6, 5)), stalled(1, *seats(5, 6))], 2)) == (
+    assert said(judge([stalled(0, *groups(6, 5)), stalled(1, *groups(5, 6))], 2)) == (
         *("hung", (), "mismatch"),
     )
 
@@ -138,8 +138,8 @@ def test_running_compiled_code_or_being_stopped_while_saving_is_no_excuse():
     assert said(judge(rank_1_absent(stack=SAVING, life="stopped"), 3))[0] == "hung"
 
 
-def ended(rank, life, ago, error="", seat=ABSENT, **fields):
-    return stalled(rank, seat, idle=ago + 0.1, life=life, ended_seconds=ago, error=error, **fields)
+def ended(rank, life, ago, error="", where=ABSENT, **fields):
+    return stalled(rank, where, idle=ago + 0.1, life=life, ended_seconds=ago, error=error, **fields)
 
 
 def killed(rank, ago, error=""):
@@ -228,7 +228,7 @@ def test_only_an_xid_from_about_when_the_rank_stopped_is_quoted(xid_age, fault):
 
 
 def test_the_signal_that_killed_a_process_is_noted():
-    watch = ExitWatch()
+    watch = RankExitMonitor()
     with subprocess.Popen(["sleep", "600"]) as process:
         watch.watch([process.pid], [process.pid])
         assert watch.exit_of(process.pid) is None
@@ -239,7 +239,7 @@ def test_the_signal_that_killed_a_process_is_noted():
 
 
 NUMBERS = st.none() | st.integers(0, 3)
-SEATS = st.builds(
+GROUPS = st.builds(
     group,
     st.sampled_from([(0, 1), (0, 2), (2, 3), (0, 1, 2, 3)]),
     st.integers(0, 3),
@@ -255,7 +255,7 @@ RANKS = st.builds(
     idle_seconds=st.sampled_from([1.0, 99.0, 99.0]),
     ended_seconds=st.none() | st.floats(0, 20),
     error=st.sampled_from(["", "SIGTERM", "RuntimeError"]),
-    groups=st.lists(SEATS, max_size=3).map(tuple),
+    groups=st.lists(GROUPS, max_size=3).map(tuple),
 )
 
 
@@ -282,8 +282,8 @@ def test_gpus_that_never_finish_what_their_peers_have_are_named_though_a_host_ke
 
 def test_a_root_that_finishes_early_accuses_nobody():
     def ranks(members):
-        seats = [group(members, 11, 9 + (n == 0), pending=True) for n in members]
-        return [on_gpu(n, replace(seats[n], oldest_op="broadcast" * (n > 0))) for n in members]
+        groups = [group(members, 11, 9 + (n == 0), pending=True) for n in members]
+        return [on_gpu(n, replace(groups[n], oldest_op="broadcast" * (n > 0))) for n in members]
 
     assert said(judge(ranks((0, 1)), 2))[1] == said(judge(ranks((0, 1, 2)), 3))[1] == ()
 

@@ -1,15 +1,16 @@
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import json
 import socket
 import time
-from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import fields, replace
 
 from gpuvitals.http.server.job_routes import JobRoutes
 from gpuvitals.http.server.messages import Request
@@ -116,7 +117,7 @@ def test_a_corrupt_roster_is_counted_once():
 
 
 def test_jobs_that_claim_huge_sizes_cost_little_and_displace_no_other():
-    huge = replace(local_job((0,), roster.MAX_RANKS, b""), job_id="huge")
+    huge = dataclasses.replace(local_job((0,), roster.MAX_RANKS, b""), job_id="huge")
     with contextlib.closing(Coordinator(SETTINGS)) as coordinator:
         views = coordinator.update([huge, local_job((0, 1), 2, b"")], ())
     assert views["job"].verdict.state == "healthy"
@@ -130,7 +131,7 @@ SENT = json.loads(json.dumps(report.encode("job", VIEW, 0.5, [0])))
 
 
 def test_a_report_carries_every_field_of_a_rank():
-    assert report.decode(SENT, "job", 0, [1]) == report.Report((RANK,), VERDICT, 0.5, {0: 0.5})
+    assert report.decode(SENT, "job", 0, [1]) == report.Report((RANK,), VERDICT, 0.5, ((0, 0.5),))
     assert set(SENT["ranks"][0]) == {field.name for field in fields(RankState)}
 
 
@@ -169,8 +170,8 @@ def connections(monkeypatch):
         attempts.append(address[:2])
         raise ConnectionRefusedError
 
-    def look_up(host, *args, **options):
-        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (names[host], 0))]
+    def look_up(host, port, *args, **options):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (names.get(host, host), port or 0))]
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr(socket.socket, "connect_ex", refuse)
@@ -183,7 +184,7 @@ def view_with_peers(addresses, network="", pid=None):
     entries += [roster.entry(rank, address, network) for rank, address in enumerate(addresses, 1)]
     encoded = roster.encode(roster.from_entries(entries, len(entries)))
     job = local_job((0,), len(entries), encoded)
-    job = replace(job, ranks=(replace(job.ranks[0], pid=pid),))
+    job = dataclasses.replace(job, ranks=(replace(job.ranks[0], pid=pid),))
     wire = Wire()
     watch = JobWatch(job, SETTINGS, DEFAULT_RULES, lambda: wire)
     watch.update(job, time.monotonic())

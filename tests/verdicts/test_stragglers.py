@@ -1,13 +1,13 @@
 import random
 import statistics
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts.judge import judge
-from gpuvitals.jobs.verdicts.pace import PaceTracker
+from gpuvitals.jobs.verdicts.pace import StepStatsTracker
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import GroupStep, RankState, StepRecord
 from tests.verdicts.states import group, said, stepping
@@ -96,6 +96,17 @@ def test_a_pipeline_stage_that_has_slowed_down_is_named():
     assert said(judge(ranks, 4)) == ("straggler", (0, 1), "compute")
 
 
+def test_a_stage_that_has_slowed_only_into_its_idle_time_is_not_named():
+    ranks = pipeline([0.002, 0.002], work_grown=(0.08, 0.08, 0, 0))
+    ranks = [replace(rank, pace=replace(rank.pace, step_grown=0.0)) for rank in ranks]
+    assert said(judge(ranks, 4)) == HEALTHY
+
+
+@pytest.mark.xfail(strict=True, reason="a known limit: the heaviest stage is blamed")
+def test_a_pipeline_whose_stages_have_all_slowed_alike_names_nobody():
+    assert said(judge(pipeline([0.002, 0.002], work_grown=(0.08,) * 4), 4)) == HEALTHY
+
+
 def test_a_partial_view_is_never_called_healthy_but_can_name_a_straggler():
     verdict = judge(data_parallel(0.002, 0.002, 0.002, 0.002)[:2], 4).verdict
     assert verdict.state == "unknown"
@@ -121,7 +132,7 @@ def test_long_waits_are_not_the_network_while_a_member_is_out_of_sight():
 
 def test_ranks_that_take_turns_at_being_late_are_not_the_network():
     everyone = tuple(range(8))
-    trackers = [PaceTracker(Rules()) for _ in everyone]
+    trackers = [StepStatsTracker(Rules()) for _ in everyone]
     for number in range(1, 80):
         delay = 0.1 * (number > 30)
         ranks = []
@@ -140,7 +151,7 @@ def test_with_few_steps_a_job_is_starting_and_with_none_timed_it_is_unknown():
 
 class Steps:
     def __init__(self):
-        self.tracker, self.number, self.now = PaceTracker(Rules()), 0, 0.0
+        self.tracker, self.number, self.now = StepStatsTracker(Rules()), 0, 0.0
 
     def run(self, count, seconds=0.25, wait=0.01, payload=1000):
         for _ in range(count):
@@ -153,7 +164,7 @@ class Steps:
 
 def uneven_job(late_by, steps=900):
     """The verdicts on four ranks whose batches vary by 30%, of which rank 2 is late."""
-    draw, trackers = random.Random(1), [PaceTracker(Rules()) for _ in ALL]
+    draw, trackers = random.Random(1), [StepStatsTracker(Rules()) for _ in ALL]
     verdict = None
     for number in range(1, steps):
         work = [0.25 * (draw.uniform(0.7, 1.3) + late_by * (rank == 2)) for rank in ALL]

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from gpuvitals.devices.model import Device
-from gpuvitals.jobs.peers.exits import ExitWatch
+from gpuvitals.jobs.peers.exits import RankExitMonitor
 from gpuvitals.jobs.peers.gpus import with_gpu_health
 from gpuvitals.jobs.peers.model import JobView, LocalJob
 from gpuvitals.jobs.peers.watch import JobWatch
@@ -34,7 +36,7 @@ class Coordinator:
     ) -> None:
         self._settings, self._clock, self._rules = settings, clock, rules
         self._watches: dict[str, JobWatch] = {}
-        self._exits = ExitWatch()
+        self._exits = RankExitMonitor()
         self._client: Client | None = None
         if settings.client_config_file:
             self._new_fetcher().close()  # A wrong file is reported at start-up.
@@ -83,4 +85,4 @@ class Coordinator:
         if found is None:
             return rank
         age = max(time.monotonic() - found.at, 0.0)
-        return replace(rank, ended_seconds=age, ended_precisely=True, error=found.how)
+        return structs.replace(rank, ended_seconds=age, ended_precisely=True, error=found.how)

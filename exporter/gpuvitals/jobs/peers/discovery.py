@@ -28,7 +28,7 @@ async def target_groups(
         enrolled = [node for node in job.view.nodes if not own.isdisjoint(node.ranks)]
         alone = len(enrolled) == len(job.view.nodes)
         others = [node for node in job.view.nodes if own.isdisjoint(node.ranks)]
-        # Under the address that the other nodes give for it, so that it is scraped only once.
+        # This node is listed under the address that others give for it, so it is scraped only once.
         if enrolled and not alone and not advertised and not is_loopback(enrolled[0].address):
             others.append(enrolled[0])
         else:
@@ -47,7 +47,7 @@ async def target_groups(
 
 
 async def _permitted(loopback_allowed: dict[str, bool]) -> set[str]:
-    """The addresses to which this exporter would itself send a request."""
+    """Returns the addresses to which this exporter would itself send a request."""
     permitted = set()
     queue = list(loopback_allowed)
 

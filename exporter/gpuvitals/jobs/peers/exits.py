@@ -6,6 +6,7 @@ them leaves a trace on its page. Samples are too far apart to tell who went firs
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -14,22 +15,21 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
+from gpuvitals.util.procfs import process_stat
 from gpuvitals.util.syscalls import pidfd_open
 
-_EXIT_CODE_FIELD = 49  # of /proc/<pid>/stat, counted from the state
 
-
-class Exit(NamedTuple):
+class RankExit(NamedTuple):
     at: float  # time.monotonic()
     how: str  # such as "SIGKILL"; empty if the parent collected the process first
 
 
-class ExitWatch:
+class RankExitMonitor:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._poll: select.epoll | None = None
         self._watched: dict[int, int] = {}  # pid by descriptor
-        self._exits: dict[int, Exit | None] = {}
+        self._exits: dict[int, RankExit | None] = {}
 
     def watch(self, running: Collection[int], keep: Collection[int]) -> None:
         """Starts to watch the pids that are `running`, and forgets those not to `keep`."""
@@ -42,7 +42,7 @@ class ExitWatch:
                     self._exits[pid] = None
                     self._add(pid)
 
-    def exit_of(self, pid: int) -> Exit | None:
+    def exit_of(self, pid: int) -> RankExit | None:
         return self._exits.get(pid)
 
     def close(self) -> None:
@@ -51,7 +51,7 @@ class ExitWatch:
     def _add(self, pid: int) -> None:
         try:
             descriptor = pidfd_open(pid)
-        except (OSError, OverflowError):  # Gone already, or Linux before 5.3.
+        except (OSError, OverflowError):  # The process is gone, or Linux is older than 5.3.
             return
         if self._poll is None:
             self._poll = select.epoll()
@@ -72,23 +72,22 @@ class ExitWatch:
             events = poll.poll(5.0)
             now = time.monotonic()
             with self._lock:
-                # Asked again under the lock: a descriptor may have been closed and reused.
+                # Poll again under the lock, since a descriptor may have been closed and reused.
                 for descriptor, _ in poll.poll(0) if events else ():
                     pid = self._release(descriptor)
-                    self._exits[pid] = Exit(now, _how(pid))
+                    self._exits[pid] = RankExit(now, _how_it_ended(pid))
                 if not self._watched:
                     self._poll = None
                     poll.close()
                     return
 
 
-def _how(pid: int) -> str:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            status = int(file.read().rpartition(b")")[2].split()[_EXIT_CODE_FIELD])
-        if os.WIFSIGNALED(status):
-            return signal.Signals(os.WTERMSIG(status)).name
-    except (OSError, ValueError, IndexError):
+def _how_it_ended(pid: int) -> str:
+    stat = process_stat(pid)
+    if stat is None or not stat.exit_code:  # The kernel also shows 0 to a reader that may not know.
         return ""
-    # The kernel also shows 0 to a reader that may not know.
-    return f"exit status {os.WEXITSTATUS(status)}" if status else ""
+    if not os.WIFSIGNALED(stat.exit_code):
+        return f"exit status {os.WEXITSTATUS(stat.exit_code)}"
+    with contextlib.suppress(ValueError):  # Most real-time signals have no name.
+        return signal.Signals(os.WTERMSIG(stat.exit_code)).name
+    return ""

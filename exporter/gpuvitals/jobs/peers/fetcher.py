@@ -54,7 +54,7 @@ def client_for(settings: Settings) -> Client:
 
 
 class Fetcher:
-    """Each job has its own, so that one job's dead nodes delay no other's verdict."""
+    """Each job has its own fetcher, so that one job's dead nodes delay no other's verdict."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -101,7 +101,7 @@ class Fetcher:
 
         threading.Thread(target=submit, name="peers-timer", daemon=True).start()
 
-    def apart(self, task: Callable[[], None]) -> None:
+    def in_own_thread(self, task: Callable[[], None]) -> None:
         """Runs a task that must not queue behind slow peers."""
         threading.Thread(target=_logged, args=(task,), name="verdict", daemon=True).start()
 

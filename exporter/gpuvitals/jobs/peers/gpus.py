@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.devices.health.throttle import slowing_reasons
 from gpuvitals.devices.model import Device

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-from gpuvitals.jobs.verdicts.model import VERDICT_SCHEMA, Verdict
-from gpuvitals.jobs.verdicts.state import RankState, StepRecord
+from msgspec import Meta, Struct
+
+from gpuvitals.jobs.verdicts.model import Verdict
+from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
-MAX_GAPS = 12  # nodes that are listed one by one
+MAX_GAPS = 12  # So many missing nodes are listed one by one.
+MAX_NODE_RANKS = 512
 STAGES = ("enqueued", "started", "completed")
 
 
@@ -23,28 +26,19 @@ class LocalJob:
     ranks: tuple[RankState, ...]
     steps: Mapping[int, Sequence[StepRecord]] = field(default_factory=dict)  # oldest first
     attempt: int = 0
-    rosters: tuple[bytes, ...] = ()  # each page's, untrusted
+    rosters: tuple[bytes, ...] = ()  # Each page has one, and none is trusted.
     rendezvous_error: str = ""
     hang_after: float | None = None  # the job's own choice, which overrides the exporter's
     strides: Mapping[int, int] = field(default_factory=dict)  # One step in so many is timed.
 
 
-@dataclass(frozen=True, slots=True)
-class Gap:
+class Gap(Struct, frozen=True):
     """Ranks that the view lacks."""
 
-    ranks: tuple[int, ...]
-    address: str | None
-    reason: str
-    remedy: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "ranks": list(self.ranks),
-            "address": self.address,
-            "reason": self.reason,
-            "remedy": self.remedy,
-        }
+    ranks: Annotated[tuple[Count, ...], Meta(max_length=MAX_NODE_RANKS)]
+    address: str | None = None
+    reason: str = ""
+    remedy: str = ""
 
 
 class Problem(NamedTuple):
@@ -69,6 +63,7 @@ def gaps(
     problems: Mapping[Node, Problem | None],
     rendezvous_error: str = "",
 ) -> tuple[Gap, ...]:
+    """Says which ranks are out of sight and why, node by node."""
     if len(seen) >= world_size:
         return ()
     unseen = set(range(min(world_size, MAX_RANKS))).difference(seen)
@@ -82,14 +77,13 @@ def gaps(
         rest = found[MAX_GAPS:]
         ranks = tuple(sorted(rank for gap in rest for rank in gap.ranks))
         found[MAX_GAPS:] = [Gap(ranks, None, f"{len(rest)} more nodes", rest[0].remedy)]
-    if unseen and rendezvous_error:
-        remedy = "name a store that every node reaches, with `gpuvitals run --rendezvous URL`"
-        found.append(Gap(tuple(sorted(unseen)), None, f"rendezvous: {rendezvous_error}", remedy))
-    elif unseen:
+    if unseen:
+        reason = "they have not joined the rendezvous"
         remedy = "start them with `gpuvitals run`, and with the same --rendezvous if any"
-        found.append(
-            Gap(tuple(sorted(unseen)), None, "they have not joined the rendezvous", remedy)
-        )
+        if rendezvous_error:
+            reason = f"rendezvous: {rendezvous_error}"
+            remedy = "name a store that every node reaches, with `gpuvitals run --rendezvous URL`"
+        found.append(Gap(tuple(sorted(unseen)), None, reason, remedy))
     return tuple(found)
 
 
@@ -104,63 +98,7 @@ class JobView:
     nodes: tuple[Node, ...] = ()
     missing: tuple[Gap, ...] = ()
     lost_gpu_seconds: float = 0.0  # by this node's ranks
-    dropped: Mapping[str, int] = field(default_factory=dict)  # garbage, by source
+    dropped: Mapping[str, int] = field(default_factory=dict)  # invalid input, by source
     rendezvous_error: str = ""
     made_at: float = 0.0  # time.monotonic()
     loopback_network: str | None = None  # set if the job shares this exporter's loopback
-
-    def job_json(self) -> dict[str, Any]:
-        return {
-            "verdict": self.verdict.to_json(),
-            "missing": [gap.to_json() for gap in self.missing],
-        }
-
-    def rank_json(self, rank: int) -> dict[str, Any]:
-        state = next(state for state in self.local if state.rank == rank)
-        lateness = self.lateness.get(rank)
-        return {
-            "lateness_seconds": lateness and round(lateness, 6),
-            "progress_age_seconds": None if state.ended else round(state.idle_seconds, 3),
-            "sequence": [
-                {"group": group.name, **{stage: getattr(group, stage) for stage in STAGES}}
-                for group in state.groups
-            ],
-        }
-
-
-JOB_SCHEMA_PROPERTIES: dict[str, Any] = {
-    "verdict": VERDICT_SCHEMA,
-    "missing": {
-        "type": "array",
-        "items": {
-            "type": "object",
-            "properties": {
-                "ranks": {"type": "array", "items": {"type": "integer"}},
-                "address": {"type": ["string", "null"]},
-                "reason": {"type": "string"},
-                "remedy": {"type": "string"},
-            },
-        },
-    },
-}
-RANK_SCHEMA_PROPERTIES: dict[str, Any] = {
-    "lateness_seconds": {
-        "type": ["number", "null"],
-        "description": "How long the rank keeps its peers waiting each step.",
-    },
-    "progress_age_seconds": {
-        "type": ["number", "null"],
-        "description": "Since the last step, batch or collective. Null once the rank has ended.",
-    },
-    "sequence": {
-        "type": "array",
-        "description": "The number of the last collective at each stage, by process group.",
-        "items": {
-            "type": "object",
-            "properties": {
-                "group": {"type": "string"},
-                **{stage: {"type": ["integer", "null"]} for stage in STAGES},
-            },
-        },
-    },
-}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from gpuvitals.jobs.peers.model import Problem
 from gpuvitals.jobs.verdicts.state import RankState
@@ -61,7 +62,7 @@ class Peer:
             self.busy = False
 
     def report(self, now: float) -> Report | None:
-        """The latest report, while it can stand for the present."""
+        """Returns the latest report, while it can stand for the present."""
         if self._latest is None:
             return None
         report, sampled_at = self._latest
@@ -75,7 +76,7 @@ class Peer:
         return self._latest is not None and self.failed(now)
 
     def ranks(self, now: float) -> list[RankState]:
-        """As of now. A rank that has ended stays known when its exporter goes."""
+        """Returns the node's ranks as of now. A rank that has ended outlasts its exporter."""
         if self._latest is None:
             return []
         report, sampled_at = self._latest
@@ -84,7 +85,7 @@ class Peer:
 
 
 def claim_due(peers: Sequence[Peer], now: float) -> list[Peer]:
-    """The peers to ask now. Requests never overlap, and silent nodes take turns."""
+    """Returns the peers to ask now. Requests never overlap, and silent nodes take turns."""
     due: list[Peer] = []
     silent: list[Peer] = []
     free = _SILENT_AT_ONCE
@@ -108,6 +109,5 @@ def _aged(rank: RankState, age: float) -> RankState:
             ended_seconds=rank.ended_seconds + age,
         )
     # A rank that was busy when last heard of is not presumed to have been idle since.
-    return (
-        replace(rank, idle_seconds=rank.idle_seconds + age) if rank.idle_seconds > age > 0 else rank
-    )
+    was_idle = rank.idle_seconds > age > 0
+    return replace(rank, idle_seconds=rank.idle_seconds + age) if was_idle else rank

@@ -12,11 +12,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from gpuvitals.jobs.peers.model import Gap, JobView, LocalJob, Problem, gaps
 from gpuvitals.jobs.peers.peer import Peer, claim_due
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
-from gpuvitals.jobs.verdicts.pace import PaceTracker
+from gpuvitals.jobs.verdicts.pace import StepStatsTracker
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.probe.formats import roster
@@ -27,8 +29,8 @@ if TYPE_CHECKING:
     from gpuvitals.jobs.peers.fetcher import Fetcher
 
 CANDIDATES = 8  # Only so many nodes may gather, so that a broken network costs linear traffic too.
-_JUDGE_IN_SAMPLE_UP_TO = 256  # ranks
-_ASK_AT = 0.75  # of the interval: late, so that the answers are fresh at the next sample
+_JUDGE_IN_SAMPLE_UP_TO = 256  # A job with more ranks is judged on another thread.
+_ASK_AT = 0.75  # Peers are asked this far into the interval, so that their answers are fresh.
 _ASKING = Judgement(Verdict("starting", "asking the job's other nodes"))
 
 
@@ -40,7 +42,7 @@ class JobWatch:
         self._own_fetcher: Fetcher | None = None
         self._job = job
         self._rules = replace(rules, hang_after=job.hang_after or settings.job_hang_after)
-        self._paces: dict[int, PaceTracker] = {}
+        self._trackers: dict[int, StepStatsTracker] = {}
         self._rosters: frozenset[bytes] = frozenset()
         self._roster = roster.Roster()
         self._bad_rosters = 0
@@ -54,14 +56,14 @@ class JobWatch:
         self._was_hung = False
 
     def is_for(self, job: LocalJob) -> bool:
-        """False after a restart, and for a later job that came by the same id."""
+        """Returns False after a restart, and for a later job that came by the same id."""
         pids = {rank.rank: rank.pid for rank in self._job.ranks if rank.pid}
         same = all(pids.get(rank.rank, rank.pid) == rank.pid for rank in job.ranks if rank.pid)
         return same and (job.attempt, job.world_size) == (self._job.attempt, self._job.world_size)
 
     def update(self, job: LocalJob, now: float) -> JobView:
         self._job = job
-        local = tuple(self._with_pace(rank, now) for rank in job.ranks)
+        local = tuple(self._with_stats(rank, now) for rank in job.ranks)
         self._read_rosters(job)
         own = {rank.rank for rank in local}
         peers = [peer for node, peer in self._peers.items() if own.isdisjoint(node.ranks)]
@@ -70,7 +72,7 @@ class JobWatch:
             self._gather(local, peers, now)
         self._ask(asked, min(own), now)
         judgement, remote, missing = self._result
-        self._account(judgement.verdict, local, now)
+        self._count_lost_time(judgement.verdict, local, now)
         return JobView(
             verdict=judgement.verdict,
             gatherer=self._gatherer,
@@ -99,12 +101,12 @@ class JobWatch:
         self._own_fetcher = self._own_fetcher or self._new_fetcher()
         return self._own_fetcher
 
-    def _with_pace(self, rank: RankState, now: float) -> RankState:
-        if rank.rank not in self._paces:
-            self._paces[rank.rank] = PaceTracker(self._rules)
-        tracker, job = self._paces[rank.rank], self._job
+    def _with_stats(self, rank: RankState, now: float) -> RankState:
+        if rank.rank not in self._trackers:
+            self._trackers[rank.rank] = StepStatsTracker(self._rules)
+        tracker, job = self._trackers[rank.rank], self._job
         pace = tracker.update(now, job.steps.get(rank.rank, ()), job.strides.get(rank.rank, 1))
-        return replace(rank, pace=pace, longest_pause_seconds=tracker.longest_pause(rank))
+        return structs.replace(rank, pace=pace, longest_pause_seconds=tracker.longest_pause(rank))
 
     def _read_rosters(self, job: LocalJob) -> None:
         """Ranks read the store at different moments, so the fullest roster is the newest."""
@@ -128,11 +130,10 @@ class JobWatch:
         leader = next((peer for peer in lower if not peer.failed(now)), None)
         self._gatherer = leader is None
         if leader is None:
-            return (
-                [p for p in peers if not p.done or p in lower] if len(lower) < CANDIDATES else lower
-            )
+            may_gather = len(lower) < CANDIDATES
+            return [p for p in peers if not p.done or p in lower] if may_gather else lower
         if report := leader.report(now):
-            self._result = (Judgement(report.verdict, report.lateness), (), report.missing)
+            self._result = (Judgement(report.verdict, dict(report.lateness)), (), report.missing)
         elif self._result[0].verdict.state not in ("failed", "finished"):
             self._result = (_ASKING, (), ())
         return lower[: lower.index(leader) + 1]
@@ -142,7 +143,7 @@ class JobWatch:
             self._judge(local, peers, now)
         elif not self._judging:
             self._judging = True
-            self._fetcher().apart(partial(self._judge, local, peers, now))
+            self._fetcher().in_own_thread(partial(self._judge, local, peers, now))
 
     def _judge(self, local: tuple[RankState, ...], peers: list[Peer], now: float) -> None:
         try:
@@ -152,9 +153,7 @@ class JobWatch:
             vanished = {n for peer in peers if peer.vanished(now) for n in peer.node.ranks} - seen
             judgement = judge((*local, *remote), job.world_size, self._rules, previous, vanished)
             if _is_settled(previous) and len(seen) < job.world_size and all(r.ended for r in local):
-                judgement = Judgement(
-                    previous
-                )  # Exporters leave with a job; what they said stands.
+                judgement = Judgement(previous)  # Exporters leave with a job, but this stands.
             problems = {peer.node: peer.problem or _unheard(peer, now) for peer in peers}
             missing = gaps(job.world_size, seen, self._roster.nodes, problems, job.rendezvous_error)
             self._result = (judgement, remote, missing)
@@ -171,7 +170,7 @@ class JobWatch:
             tasks: list[Callable[[], None]] = [partial(p.refresh, fetcher, question) for p in due]
             fetcher.later(_ASK_AT * self._settings.sample_interval, tasks)
 
-    def _account(self, verdict: Verdict, local: tuple[RankState, ...], now: float) -> None:
+    def _count_lost_time(self, verdict: Verdict, local: tuple[RankState, ...], now: float) -> None:
         live = [rank for rank in local if not rank.ended]
         elapsed = 0.0 if self._accounted_until is None else now - self._accounted_until
         hung = verdict.state == "hung"

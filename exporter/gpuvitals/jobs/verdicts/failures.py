@@ -1,4 +1,21 @@
-"""A job that has lost ranks. One death brings down the rest, so the first one is wanted."""
+"""A job that has lost ranks, and the search for the first rank to fail.
+
+One death brings down the rest: their collectives raise or abort, and the launcher sends SIGTERM to
+those that remain. The moments of death alone do not give the order, because a dying process closes
+its sockets long before it is gone. So the search sets aside the victims, whose collective failed,
+and the ranks that outlived the earliest death by more than a teardown. Among the rest it prefers
+the earliest that was not asked to end and left a reason, such as an exception or a signal. Only
+where there is no such reason do the moments decide. Ranks that ended alike are named together.
+
+For example:
+
+    rank 0    5.0 s ago    DistBackendError in a collective    a victim, though it ended first
+    rank 1    4.9 s ago    SIGTERM                             asked to end by the launcher
+    rank 2    3.0 s ago    SIGKILL                             the culprit, which was slow to die
+
+If the earliest to die had long been waiting in a collective, it timed out. The job was hung before
+it failed, and the rules for a hang name the culprit.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +24,12 @@ from collections.abc import Collection, Sequence
 from gpuvitals.jobs.verdicts.hangs import absence_evidence, blame
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.jobs.verdicts.waiting import Absence, Standstill, skipped
+from gpuvitals.jobs.verdicts.wait_graph import Absence, WaitGraph, skipped
 from gpuvitals.jobs.verdicts.wording import also, duration, location, names, rank_list, who
 
 _COMMUNICATION_ERRORS = ("RuntimeError", "DistBackendError", "DistNetworkError", "DistError")
 _ASKED_TO_END = ("SIGTERM", "SIGINT", "SIGHUP", "KeyboardInterrupt")
-_TOGETHER_SECONDS = 0.35  # a little more than a heartbeat
+_TOGETHER_SECONDS = 0.35  # This is a little more than a heartbeat.
 _PRECISELY_TOGETHER_SECONDS = 0.02
 _TEARDOWN_SECONDS = 10.0  # A dying process may close its sockets this long before it is gone.
 _TIMEOUT_SECONDS = 2.0
@@ -25,33 +42,27 @@ def failure(
     """`vanished` are the ranks of nodes that answered before and no longer do."""
     if not any(rank.ended for rank in ranks):
         return None
-    standstill = Standstill(ranks)
+    graph = WaitGraph(ranks)
     dead = [rank for rank in ranks if rank.life in ("crashed", "killed")]
-    left_early = [a.seat.rank for a in standstill.absences.values() if _deserted(a)]
+    left_early = [a.member.rank for a in graph.absences.values() if _left_early(a)]
     if not dead and not left_early:
         return None
     lost_ratio = None if all(rank.ended for rank in ranks) else 1.0
-    complete = len(ranks) >= world_size
-    victims = [rank for rank in dead if _is_victim(rank, standstill)]
-    # Where the moments of death are known only roughly, any of the earliest may be the first.
-    precise = all(rank.ended_precisely for rank in dead)
-    earliest = _earliest(dead, _PRECISELY_TOGETHER_SECONDS if precise else _TOGETHER_SECONDS)
-    timed_out = [rank for rank in earliest if _timed_out(rank, ranks, standstill)]
+    victims = [rank for rank in dead if _is_victim(rank, graph)]
+    timed_out = [rank for rank in _earliest(dead) if _timed_out(rank, graph)]
     if timed_out and not left_early:
-        found = blame(ranks, complete)
-        summary = f"{who(timed_out[0])} ended during a hang: {found.reason}"
-        stack = found.culprits[0].stack if found.culprits else ()
-        return Verdict("failed", summary, *found.verdict_fields(), stack, lost_ratio)
-    culprits = _first(dead, left_early, victims)
+        lead = f"{who(timed_out[0])} ended during a hang: "
+        return blame(graph, len(ranks) >= world_size).verdict("failed", lead, (), lost_ratio)
+    culprits = _first_to_fail(dead, left_early, victims)
     cancelled = len(culprits) == len(ranks) and any(r.error in _ASKED_TO_END for r in culprits)
     if culprits and (world_size == 1 or (len(culprits) < world_size and not cancelled)):
-        return _first_out(culprits, dead, standstill, lost_ratio)
+        return _name_culprits(culprits, dead, graph, lost_ratio)
     if not culprits and victims and vanished:
         summary = f"the node of {rank_list(vanished)} vanished, and {names(victims)} lost touch"
         return Verdict("failed", summary, tuple(sorted(vanished)), "exited", lost_ratio=lost_ratio)
     first = max(dead or left_early, key=_age)
     lead = "a collective failed" if victims else f"{names(dead or left_early)} ended together"
-    summary = f"{lead}: {who(first)} {_how(first)}"
+    summary = f"{lead}: {who(first)} {_how_it_ended(first)}"
     cause: Cause = "unknown" if victims else "exited"
     return Verdict("failed", summary, cause=cause, stack=first.stack, lost_ratio=lost_ratio)
 
@@ -60,38 +71,36 @@ def _age(rank: RankState) -> float:
     return rank.ended_seconds or 0.0
 
 
-def _deserted(absence: Absence) -> bool:
-    """It finished, and its peers are in a collective that can now never complete."""
-    rank, group = absence.seat
+def _left_early(absence: Absence) -> bool:
+    """Whether the rank finished, leaving peers in a collective that can now never complete."""
+    rank, group = absence.member
     return rank.life == "finished" and any(
         peer.life != "finished" and theirs.enqueued > group.enqueued
         for peer, theirs in absence.present
     )
 
 
-def _is_victim(rank: RankState, standstill: Standstill) -> bool:
-    """It ended because a collective failed. NCCL's watchdog aborts; gloo raises."""
+def _is_victim(rank: RankState, graph: WaitGraph) -> bool:
+    """Whether the rank ended because a collective failed. NCCL's watchdog aborts; gloo raises."""
     failed = rank.error in _COMMUNICATION_ERRORS or rank.error == "SIGABRT"
-    return rank.error.startswith("Dist") or (failed and rank.rank in standstill.waiting)
+    return rank.error.startswith("Dist") or (failed and rank.rank in graph.waiting)
 
 
-def _timed_out(first: RankState, ranks: Sequence[RankState], standstill: Standstill) -> bool:
-    """The first to die had long been waiting, so its death is a symptom."""
-    pause = min(rank.longest_pause_seconds for rank in ranks)
+def _timed_out(first: RankState, graph: WaitGraph) -> bool:
+    """Whether the first to die had long been waiting, which makes its death a symptom."""
+    pause = min(rank.longest_pause_seconds for rank in graph.ranks)
     step = first.pace.step_seconds if first.pace else pause
     # The abort that ends a wait on NCCL lets the host move on, but completes nothing.
     waited = max(first.idle_seconds, first.blocked_seconds) - _age(first)
-    return first.rank in standstill.waiting and waited > max(
-        _TIMEOUT_SECONDS, _TIMEOUT_STEPS * step
-    )
+    return first.rank in graph.waiting and waited > max(_TIMEOUT_SECONDS, _TIMEOUT_STEPS * step)
 
 
-def _first(
+def _first_to_fail(
     dead: list[RankState], left_early: list[RankState], victims: list[RankState]
 ) -> list[RankState]:
-    """The ranks that ended of their own accord, before any other did."""
-    excused = {rank.rank for rank in victims}
-    suspects = [rank for rank in dead if rank.rank not in excused] + left_early
+    """Returns the ranks that ended of their own accord, before any other did."""
+    set_aside = {rank.rank for rank in victims}
+    suspects = [rank for rank in dead if rank.rank not in set_aside] + left_early
     earliest = max(map(_age, suspects + victims))
     suspects = [rank for rank in suspects if earliest - _age(rank) < _TEARDOWN_SECONDS]
     # A launcher ends the survivors with SIGTERM, so that names a rank only if nothing else does.
@@ -104,25 +113,28 @@ def _first(
         sooner = [r for r in others if r.error or _age(r) >= _age(with_reason[0])]
         lead = sooner[0] if vague and sooner else with_reason[0]
         return [rank for rank in close if _ending(rank) == _ending(lead)]
-    precise = all(rank.ended_precisely for rank in suspects)
-    first = _earliest(suspects, _PRECISELY_TOGETHER_SECONDS if precise else _TOGETHER_SECONDS)
+    first = _earliest(suspects)
     if all(rank.error not in _ASKED_TO_END for rank in first):
         return first
-    if victims:
+    if victims:  # SIGTERM then names a rank only if it came before the victims ended.
         return first if earliest - _age(first[0]) < _PRECISELY_TOGETHER_SECONDS else []
-    return _earliest(suspects, _TEARDOWN_SECONDS)  # Asked to end, they take their own time.
+    return _earliest(suspects, _TEARDOWN_SECONDS)  # Cancelled ranks take their own time to end.
 
 
 def _ending(rank: RankState) -> tuple[object, ...]:
     return rank.life, rank.error, rank.stack[:1] if rank.life == "crashed" else ()
 
 
-def _earliest(ranks: list[RankState], tolerance: float) -> list[RankState]:
+def _earliest(ranks: list[RankState], tolerance: float | None = None) -> list[RankState]:
+    """Returns the ranks that may have ended first, given how well their moments are known."""
+    if tolerance is None:
+        precise = all(rank.ended_precisely for rank in ranks)
+        tolerance = _PRECISELY_TOGETHER_SECONDS if precise else _TOGETHER_SECONDS
     ordered = sorted(ranks, key=_age, reverse=True)
     return [rank for rank in ordered if _age(ordered[0]) - _age(rank) <= tolerance]
 
 
-def _how(rank: RankState) -> str:
+def _how_it_ended(rank: RankState) -> str:
     if rank.life == "finished":
         return f"finished after {rank.steps} steps, while its peers expect more collectives"
     if rank.life == "crashed":
@@ -133,17 +145,14 @@ def _how(rank: RankState) -> str:
     return f"ended with {rank.error}" if rank.error else "was killed"
 
 
-def _first_out(
-    culprits: list[RankState],
-    dead: list[RankState],
-    standstill: Standstill,
-    lost_ratio: float | None,
+def _name_culprits(
+    culprits: list[RankState], dead: list[RankState], graph: WaitGraph, lost_ratio: float | None
 ) -> Verdict:
     first = culprits[0]
     numbers = tuple(rank.rank for rank in culprits)
-    absence = standstill.absences.get(first.rank)
+    absence = graph.absences.get(first.rank)
     cause: Cause = "exited"
-    reason = _how(first)
+    reason = _how_it_ended(first)
     if first.gpu_fault:
         cause, reason = "gpu", f"{reason}, and its GPU reports {first.gpu_fault}"
     elif absence and first.life == "finished" and skipped(absence):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts import failures, hangs, stragglers
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
-from gpuvitals.jobs.verdicts.pauses import Others, excuse
+from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.jobs.verdicts.waiting import Standstill
+from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
 from gpuvitals.jobs.verdicts.wording import duration, rank_list
 from gpuvitals.probe.formats.roster import MAX_RANKS
 
@@ -32,9 +33,7 @@ def judge(
     judgement = _judge(ranks, world_size, rules, previous, vanished)
     if len(ranks) >= world_size:
         return judgement
-    unseen = rank_list(
-        set(range(min(world_size, MAX_RANKS))).difference(rank.rank for rank in ranks)
-    )
+    unseen = rank_list(set(range(min(world_size, MAX_RANKS))) - {rank.rank for rank in ranks})
     verdict = judgement.verdict
     if verdict.state == "healthy":
         paused = verdict.lost_ratio is None
@@ -59,10 +58,10 @@ def _judge(
     if not live:
         steps = max(rank.steps for rank in ranks)
         return Judgement(Verdict("finished", f"finished cleanly after {steps} steps"))
-    if verdict := _at_leisure(live, world_size):
+    if verdict := _idle_verdict(live, world_size):
         return Judgement(verdict)
     never_seen = max(world_size - len(ranks) - len(vanished), 0)
-    others = Others(len(ranks) - len(live), len(vanished), never_seen)
+    others = OtherRanks(len(ranks) - len(live), len(vanished), never_seen)
     if verdict := hangs.hang(live, rules, others, bool(previous and previous.state == "hung")):
         return Judgement(verdict)
     groups = stragglers.paced_groups(live)
@@ -76,30 +75,32 @@ def _judge(
     return Judgement(verdict, {rank: late.seconds for rank, late in lateness.items()})
 
 
-def _at_leisure(live: Sequence[RankState], world_size: int) -> Verdict | None:
+def _idle_verdict(live: Sequence[RankState], world_size: int) -> Verdict | None:
     """Processes that do not train, and keep nobody waiting, are not stuck either."""
     rank = live[0]
-    # Such as a launcher that has looked at one batch, or a model server with no requests.
+    # A launcher that has looked at one batch has no steps, and nor has an idle model server.
     stepless = not any(r.steps or r.phase == "dataloader" or r.life == "stopped" for r in live)
-    if stepless and (world_size == 1 or not Standstill(live).waiting):
+    if stepless and (world_size == 1 or not WaitGraph(live).waiting):
         return Verdict("starting", "starting: no step so far")
     files = [frame.file for frame in rank.stack[:2]] if world_size == 1 else []
     if files[1:] and files[0].endswith("selectors.py") and "asyncio/" in files[1]:
-        idle = duration(rank.idle_seconds)  # Such as a notebook, or a server with no requests.
+        idle = duration(rank.idle_seconds)  # It may be a notebook, or a server with no requests.
         return Verdict("unknown", f"idle for {idle}: its event loop waits for work")
     return None
 
 
-def _no_fault(live: Sequence[RankState], world_size: int, rules: Rules, others: Others) -> Verdict:
+def _no_fault(
+    live: Sequence[RankState], world_size: int, rules: Rules, others: OtherRanks
+) -> Verdict:
     steps = max(rank.steps for rank in live)
     idle = min(rank.idle_seconds for rank in live)
     paces = [rank.pace for rank in live if rank.pace]
     if not paces and steps <= rules.warm_up_steps + rules.window_steps:
-        reason = excuse(live, others) if idle > _PAUSE_SECONDS else None
+        reason = known_pause(live, others) if idle > _PAUSE_SECONDS else None
         return Verdict("starting", f"starting: {reason or f'{steps} steps so far'}")
     step = statistics.median(pace.step_seconds for pace in paces) if paces else 0.0
     if idle > max(_PAUSE_SECONDS, _PAUSE_STEPS * step):
-        if reason := excuse(live, others):
+        if reason := known_pause(live, others):
             return Verdict("healthy", f"paused for {duration(idle)}: {reason}")
         limit = duration(hangs.threshold(live, rules))
         return Verdict("unknown", f"no progress for {duration(idle)}; after {limit} it is a hang")

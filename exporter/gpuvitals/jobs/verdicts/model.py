@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from gpuvitals.jobs.verdicts.state import Frame
+from msgspec import Meta, Struct
+
+from gpuvitals.jobs.verdicts.state import Count, Stack
+
+MAX_CULPRITS = 1024
+MAX_EVIDENCE = 16
 
 State = Literal["starting", "healthy", "straggler", "hung", "failed", "finished", "unknown"]
 Cause = Literal[
@@ -16,57 +20,19 @@ STATES: tuple[State, ...] = get_args(State)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    state: State
-    summary: str  # one line
-    ranks: tuple[int, ...] = ()  # the culprits, worst first
+class Verdict(Struct, frozen=True):
+    """The bounds apply to a verdict that comes from a peer."""
+
+    state: State = "unknown"
+    summary: str = ""  # one line
+    ranks: Annotated[tuple[Count, ...], Meta(max_length=MAX_CULPRITS)] = ()  # the worst first
     cause: Cause | None = None
-    evidence: tuple[str, ...] = ()
+    evidence: Annotated[tuple[str, ...], Meta(max_length=MAX_EVIDENCE)] = ()
     group: str | None = None
-    stack: tuple[Frame, ...] = ()  # the first culprit's, innermost first
-    lost_ratio: float | None = None  # the share of the job's GPU time that the fault costs now
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "state": self.state,
-            "ranks": list(self.ranks),
-            "cause": self.cause,
-            "summary": self.summary,
-            "evidence": list(self.evidence),
-            "group": self.group,
-            "stack": [frame._asdict() for frame in self.stack],
-            "lost_ratio": self.lost_ratio,
-        }
+    stack: Stack = ()  # the first culprit's
+    lost_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the job's GPU time
 
 
-@dataclass(frozen=True, slots=True)
-class Judgement:
+class Judgement(Struct, frozen=True):
     verdict: Verdict
-    lateness: Mapping[int, float] = field(default_factory=dict)  # seconds per step, by rank
-
-
-VERDICT_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "required": ["state", "ranks", "cause", "summary", "evidence"],
-    "properties": {
-        "state": {"enum": list(STATES)},
-        "ranks": {"type": "array", "items": {"type": "integer"}},
-        "cause": {"enum": [*CAUSES, None]},
-        "summary": {"type": "string"},
-        "evidence": {"type": "array", "items": {"type": "string"}},
-        "group": {"type": ["string", "null"]},
-        "stack": {
-            "type": "array",
-            "items": {
-                "type": "object",
-                "properties": {
-                    "file": {"type": "string"},
-                    "line": {"type": "integer"},
-                    "function": {"type": "string"},
-                },
-            },
-        },
-        "lost_ratio": {"type": ["number", "null"], "minimum": 0, "maximum": 1},
-    },
-}
+    lateness: Mapping[int, float] = {}  # seconds per step, by rank

@@ -6,9 +6,15 @@ from collections import deque
 from collections.abc import Sequence
 
 from gpuvitals.jobs.verdicts.rules import Rules
-from gpuvitals.jobs.verdicts.state import GroupPace, Pace, RankState, Spread, StepRecord
+from gpuvitals.jobs.verdicts.state import (
+    MAX_WAITS,
+    GroupStats,
+    RankState,
+    Spread,
+    StepRecord,
+    StepStats,
+)
 
-MAX_WAITS = 24
 _STEPS_PER_SECOND = 20  # Of faster steps, the newest in each sample stand for the rest.
 _MAX_WINDOW = 256
 _STALE_SECONDS = 60.0
@@ -25,7 +31,7 @@ def spread(values: list[float]) -> Spread:
     return Spread(values[edge], median, values[last - edge])
 
 
-class PaceTracker:
+class StepStatsTracker:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._window: deque[tuple[float, StepRecord]] = deque(maxlen=_MAX_WINDOW)
@@ -37,7 +43,7 @@ class PaceTracker:
         self._clock = 0.0
         self._recorded_at = 0.0
         self._sampled_at: float | None = None
-        self._pace: Pace | None = None
+        self._pace: StepStats | None = None
         self._pause = self._longest_pause = 0.0
 
     def longest_pause(self, rank: RankState) -> float:
@@ -47,7 +53,9 @@ class PaceTracker:
         self._pause = rank.idle_seconds if rank.steps >= self._rules.warm_up_steps else 0.0
         return self._longest_pause
 
-    def update(self, now: float, records: Sequence[StepRecord], stride: int = 1) -> Pace | None:
+    def update(
+        self, now: float, records: Sequence[StepRecord], stride: int = 1
+    ) -> StepStats | None:
         """`records` may repeat earlier ones. One step in `stride` is timed."""
         elapsed = self._rules.window_seconds if self._sampled_at is None else now - self._sampled_at
         self._sampled_at = now
@@ -80,7 +88,7 @@ class PaceTracker:
         while len(window) > rules.window_steps and window[0][0] < oldest:
             window.popleft()
 
-    def _summarise(self) -> Pace | None:
+    def _summarise(self) -> StepStats | None:
         records = [record for _, record in self._window]
         if len(records) < self._rules.window_steps:
             return None
@@ -91,7 +99,7 @@ class PaceTracker:
         self._usual_step = min(self._usual_step, step)
         long_waits = self._long_waits
         names = sorted({name for record in records for name in record.groups})
-        return Pace(
+        return StepStats(
             steps=len(records),
             step_seconds=step,
             loader_seconds=spread([record.loader_seconds for record in records]).median,
@@ -104,7 +112,7 @@ class PaceTracker:
             in_graphs=any(record.in_graphs for record in records),
         )
 
-    def _group_pace(self, name: str, records: list[StepRecord]) -> GroupPace:
+    def _group_pace(self, name: str, records: list[StepRecord]) -> GroupStats:
         steps = [record.groups.get(name) for record in records]
         wait = spread([step.seconds if step else 0.0 for step in steps])
         payload = spread([step.bytes if step else 0 for step in steps]).median
@@ -112,4 +120,4 @@ class PaceTracker:
         if payload > known_payload * _SAME_PAYLOAD or known_payload > payload * _SAME_PAYLOAD:
             known_payload, usual = payload, wait.median
         self._usual_waits[name] = (known_payload, min(usual, wait.median))
-        return GroupPace(name, wait, min(usual, wait.median))
+        return GroupStats(name, wait, min(usual, wait.median))

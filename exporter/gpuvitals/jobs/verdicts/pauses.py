@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.jobs.verdicts.waiting import Standstill
+from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
 from gpuvitals.jobs.verdicts.wording import location, who
 
 _CHECKPOINT_FILES = ("torch/serialization.py", "torch/distributed/checkpoint/", "safetensors/")
 _CHECKPOINT_FUNCTION = re.compile(r"(save|write|load)_?(checkpoint|ckpt|pretrained|snapshot)", re.I)
-# From the start of the name, so that a training loop called train_and_evaluate is none.
+# This matches from the start of a name, so that train_and_evaluate is not an evaluation.
 _EVALUATION_FUNCTION = re.compile(
     r"_?(run_|do_)?(eval|evaluate|evaluation|validate|validation|generate|predict)(_|$)"
 )
-# Not all of _dynamo and _inductor: their wrappers are on the stack whenever compiled code runs.
+# Other files of _dynamo and _inductor are on the stack whenever compiled code runs.
 _COMPILER_FILES = (
     "_dynamo/convert_frame.py",
     "_inductor/compile_fx.py",
@@ -26,7 +26,7 @@ _COMPILER_FILES = (
 )
 
 
-class Others(NamedTuple):
+class OtherRanks(NamedTuple):
     """How many of a job's ranks are not both alive and in sight, by the reason."""
 
     finished: int
@@ -38,26 +38,26 @@ class Others(NamedTuple):
         return not (self.vanished or self.never_seen)
 
 
-def excuse(live: Sequence[RankState], others: Others) -> str | None:
-    chores = [(rank, chore) for rank in live if (chore := _chore(rank))]
-    if len(chores) == len(live):
-        return f"{who(live[0])} {chores[0][1]}"
-    standstill = Standstill(live)
+def known_pause(live: Sequence[RankState], others: OtherRanks) -> str | None:
+    """Says why the job may rightly make no progress for now, if a reason is known."""
+    if all(map(_compile_or_checkpoint, live)):
+        return f"{who(live[0])} {_compile_or_checkpoint(live[0])}"
+    graph = WaitGraph(live)
     # A rank that waits in a checkpoint's collective does not explain why another stays away.
-    working = [rank for rank in live if rank.rank not in standstill.waiting]
+    working = [rank for rank in live if rank.rank not in graph.waiting]
     for rank in working:
-        if chore := _chore(rank) or _evaluation(rank):
-            return f"{who(rank)} {chore}"
+        if activity := _compile_or_checkpoint(rank) or _evaluation(rank):
+            return f"{who(rank)} {activity}"
     if any(rank.gpu_fault for rank in live):
         return None
-    if others.finished and not standstill.waiting:
+    if others.finished and not graph.waiting:
         return f"other ranks have finished, and {who(live[0])} goes on{location(live[0].stack)}"
     if others.never_seen and not (others.vanished or working):
         return "every rank in sight waits, perhaps for a busy one that is out of sight"
     return None
 
 
-def _chore(rank: RankState) -> str | None:
+def _compile_or_checkpoint(rank: RankState) -> str | None:
     for frame in rank.stack if rank.life == "running" else ():
         if any(part in frame.file for part in _COMPILER_FILES):
             return "is compiling"
@@ -68,7 +68,7 @@ def _chore(rank: RankState) -> str | None:
 
 
 def _evaluation(rank: RankState) -> str | None:
-    """One that reads no DataLoader, or spends long on a batch, shows no progress."""
+    """An evaluation that reads no DataLoader, or spends long on a batch, shows no progress."""
     if rank.life != "running" or rank.phase == "dataloader" or rank.gpu_fault:
         return None
     evaluates = any(_EVALUATION_FUNCTION.match(frame.function) for frame in rank.stack)

@@ -14,18 +14,19 @@ class Rules:
     late_seconds: float = 0.002
     step_penalty: float = 4  # taken from the number of steps, in the test below
     standard_errors: float = 6.0  # by which a late rank must differ from its peers
-    still_late: float = 0.6  # A rank already named is cleared below this part of the two above.
+    still_late: float = 0.6  # Hysteresis: a straggler is cleared at this share of the threshold.
 
     network_share: float = 0.15  # of a step
     network_factor: float = 2.0  # over the usual collective time
-    network_work_grown: float = 0.2  # the most that the rest of the step may grow, over theirs
+    # The network is blamed only if other time grew by under this share of the collectives' growth.
+    network_work_grown: float = 0.2
 
     hang_after: float | None = None  # None follows the job's steps, as below.
     hang_seconds: float = 30.0
     hang_steps: float = 10.0
     hang_longest_pauses: float = 2.0
     hang_seconds_starting: float = 300.0
-    excuse_seconds: float = 600.0  # added for the pauses of pauses.py
+    known_pause_seconds: float = 600.0  # added for the pauses of pauses.py
 
 
 DEFAULT_RULES = Rules()

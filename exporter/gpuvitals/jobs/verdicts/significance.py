@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gpuvitals.jobs.verdicts.pace import spread
 from gpuvitals.jobs.verdicts.rules import Rules
-from gpuvitals.jobs.verdicts.state import Pace
+from gpuvitals.jobs.verdicts.state import StepStats
 
 _PEERS = 7  # Of a large group, so many stand for the rest.
 _FEWEST_STEPS = 6  # Nodes are sampled at different moments, so their windows differ a little.
@@ -17,7 +17,7 @@ _FEWEST_STEPS = 6  # Nodes are sampled at different moments, so their windows di
 class Reference:
     """The members of one group, to compare any of them with."""
 
-    def __init__(self, paces: Sequence[Pace], rules: Rules) -> None:
+    def __init__(self, paces: Sequence[StepStats], rules: Rules) -> None:
         self._rules = rules
         # Among more ranks, a larger difference turns up by chance.
         self._errors = rules.standard_errors * math.sqrt(max(math.log(len(paces), 4), 1))
@@ -25,10 +25,10 @@ class Reference:
         first = max(len(paces) // 2 - _PEERS // 2, 0)
         self._typical = [(pace, dict(pace.waits)) for pace in by_wait[first : first + _PEERS]]
 
-    def is_steadily_later(self, own: Pace) -> bool:
+    def is_steadily_later(self, own: StepStats) -> bool:
         return self._step_by_step(own) or self._in_the_long_run(own)
 
-    def _step_by_step(self, own: Pace) -> bool:
+    def _step_by_step(self, own: StepStats) -> bool:
         """Comparing within each step cancels what slows all ranks at once."""
         peers = [waits for pace, waits in self._typical if pace is not own]
         gaps = [
@@ -44,7 +44,7 @@ class Reference:
             median, high - low, len(gaps) - self._rules.step_penalty
         )
 
-    def _in_the_long_run(self, own: Pace) -> bool:
+    def _in_the_long_run(self, own: StepStats) -> bool:
         peers = [pace.long_wait for pace, _ in self._typical if pace.long_wait and pace is not own]
         if own.long_wait is None or not peers:
             return False

@@ -1,10 +1,27 @@
-"""What a verdict is made from. Times are durations or ages, so no clock is shared."""
+"""What a verdict is made from. Times are durations or ages, so no clock is shared.
+
+These records are also the wire format between exporters. A new field travels with no other edit:
+give it a default, and a bounded type such as `Count` or `Seconds`. Never rename or remove one,
+because the first release needs every field that it knows.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
+
+from msgspec import Meta, Struct
+
+from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
+
+MAX_FRAMES = 64
+MAX_WAITS = 24
+_SILENT_SECONDS = 2.0  # This is eight missed heartbeats.
+
+# The bounds are checked when a peer's report is decoded. They also refuse NaN and infinity.
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 Life = Literal[
     "running",
@@ -13,16 +30,16 @@ Life = Literal[
     "crashed",  # an uncaught exception, or an exit status other than 0
     "killed",  # gone without a trace, as after SIGKILL, SIGTERM or an abort
 ]
-
-
 LIVES: tuple[Life, ...] = get_args(Life)
-_SILENT_SECONDS = 2.0  # eight missed heartbeats
 
 
 class Frame(NamedTuple):
     file: str
-    line: int
+    line: Count
     function: str
+
+
+Stack = Annotated[tuple[Frame, ...], Meta(max_length=MAX_FRAMES)]  # The innermost frame is first.
 
 
 class Collective(NamedTuple):
@@ -31,25 +48,24 @@ class Collective(NamedTuple):
     bytes: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class GroupState:
+class GroupState(Struct, frozen=True):
     """One rank's progress in one process group. Sends and receives are not counted."""
 
     name: str
-    size: int
-    enqueued: int
-    completed: int | None = None
-    started: int | None = None  # on the device; None where the backend does not say
-    first_rank: int = 0  # the lowest global rank among the members
-    stride: int = 0  # between the members' global ranks; 0 if they are unevenly spaced
+    size: Count
+    enqueued: Count
+    completed: Count | None = None
+    started: Count | None = None  # on the device; None where the backend does not say
+    first_rank: Count = 0  # the lowest global rank among the members
+    stride: Count = 0  # the spacing of the members' global ranks, or 0 if it is uneven
     last_op: str = ""
-    last_bytes: int | None = None
-    transfers: int = 0  # sends and receives so far
+    last_bytes: Count | None = None
+    transfers: Count = 0  # sends and receives so far
     label: str = ""  # such as "mesh_tp"
-    at_step_end: int | None = None  # what `enqueued` was when the rank's last step ended
+    at_step_end: Count | None = None  # what `enqueued` was when the rank's last step ended
     pending: bool = False  # whether the backend has a collective, send or receive unfinished
     oldest_op: str = ""  # of the first collective that has not completed
-    oldest_bytes: int | None = None
+    oldest_bytes: Count | None = None
 
     @property
     def current(self) -> Collective:
@@ -61,7 +77,7 @@ class GroupState:
 
     @property
     def key(self) -> str:
-        """The same on every member, and different for sibling groups that share a name."""
+        """Identifies the group on every member. It differs for sibling groups that share a name."""
         return f"{self.name}@{self.first_rank}"
 
 
@@ -70,74 +86,70 @@ class GroupStep(NamedTuple):
     bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class StepRecord:
+class StepRecord(Struct, frozen=True):
     """One timed step. Waiting that was hidden behind GPU work is left out."""
 
     number: int
     seconds: float
     loader_seconds: float
     collective_seconds: float  # for all groups, sends and receives included
-    groups: Mapping[str, GroupStep] = field(default_factory=dict)  # by GroupState.name
+    groups: Mapping[str, GroupStep] = {}  # by GroupState.name
     in_graphs: bool = False  # Then the waiting includes whole replays of CUDA graphs.
 
 
 class Spread(NamedTuple):
     """The 20th, 50th and 80th percentiles of some seconds per step."""
 
-    low: float
-    median: float
-    high: float
+    low: Seconds
+    median: Seconds
+    high: Seconds
 
 
-@dataclass(frozen=True, slots=True)
-class GroupPace:
+class GroupStats(Struct, frozen=True):
     name: str
     wait: Spread
-    usual_wait: float | None = None  # the lowest median so far, for the same bytes per step
+    usual_wait: Seconds | None = None  # the lowest median so far, for the same bytes per step
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
-    """A rank's last few seconds of steps, summarised."""
+class StepStats(Struct, frozen=True):
+    """Medians and spreads of a rank's last few seconds of steps."""
 
-    steps: int
-    step_seconds: float
-    loader_seconds: float
+    steps: Count
+    step_seconds: Seconds
+    loader_seconds: Seconds
     wait: Spread  # in the collectives of all groups
-    waits: tuple[tuple[int, float], ...]  # the same for each of the last steps, by its number
-    groups: tuple[GroupPace, ...] = ()
-    work_grown: float = 0.0  # the median time outside collectives, minus the lowest so far
+    waits: Annotated[tuple[tuple[Count, Seconds], ...], Meta(max_length=MAX_WAITS)]  # by step
+    groups: Annotated[tuple[GroupStats, ...], Meta(max_length=MAX_GROUPS)] = ()
+    work_grown: Seconds = 0.0  # the median time outside collectives, minus the lowest so far
     long_wait: Spread | None = None  # over the last `Rules.long_window_steps`
-    step_grown: float | None = None  # like `work_grown`, for the whole step
+    step_grown: Seconds | None = None  # like `work_grown`, for the whole step
     in_graphs: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class RankState:
-    rank: int
+class RankState(Struct, frozen=True):
+    rank: Count
     life: Life = "running"
     node: str = ""  # the host name
-    pid: int | None = None
-    gpu: int | None = None  # NVML's index
+    pid: Count | None = None
+    gpu: Count | None = None  # NVML's index
     gpu_uuid: str = ""
     gpu_throttle: str = ""  # why its clocks are held down now, such as "thermal slowdown"
-    gpu_clock_ratio: float | None = None  # SM clock over its maximum
+    gpu_clock_ratio: Number | None = None  # SM clock over its maximum
     gpu_fault: str = ""  # such as "XID 79" or "lost"
     phase: str = "compute"  # or "dataloader", "collective", "optimizer", "starting"
-    steps: int = 0
-    batches: int = 0
-    idle_seconds: float = 0.0  # since the last step, batch, or collective issued or completed
-    blocked_seconds: float = 0.0  # for which communication has been pending, and none completed
-    heartbeat_seconds: float = 0.0  # since the probe's background thread last ran
-    ended_seconds: float | None = None  # since the process ended
+    steps: Count = 0
+    batches: Count = 0
+    idle_seconds: Seconds = 0.0  # since the last step, batch, or collective issued or completed
+    blocked_seconds: Seconds = 0.0  # for which communication has been pending, and none completed
+    heartbeat_seconds: Seconds = 0.0  # since the probe's background thread last ran
+    ended_seconds: Seconds | None = None  # since the process ended
     ended_precisely: bool = False  # False where that age is of the last heartbeat
     error: str = ""  # the type of the uncaught exception, or the signal that killed it
-    stack: tuple[Frame, ...] = ()  # the training thread's, innermost first
-    groups: tuple[GroupState, ...] = ()
-    pace: Pace | None = None  # filled in from the step records by `PaceTracker`
-    longest_pause_seconds: float = 0.0  # likewise: the longest idle time that has ended
-    signals: Mapping[str, float] = field(default_factory=dict)  # by the keys of signals.py
+    stack: Stack = ()  # the training thread's
+    groups: Annotated[tuple[GroupState, ...], Meta(max_length=MAX_GROUPS)] = ()
+    pace: StepStats | None = None  # filled in from the step records by `StepStatsTracker`
+    longest_pause_seconds: Seconds = 0.0  # likewise: the longest idle time that has ended
+    signals: Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)] = {}  # See signals.py.
 
     @property
     def ended(self) -> bool:

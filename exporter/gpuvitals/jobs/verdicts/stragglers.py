@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.significance import Reference
-from gpuvitals.jobs.verdicts.state import GroupPace, GroupState, Pace, RankState
+from gpuvitals.jobs.verdicts.state import GroupState, GroupStats, RankState, StepStats
 from gpuvitals.jobs.verdicts.wording import also, duration, group_name, names, who
 
 _SLOWER_CLOCK = 0.95
@@ -17,9 +17,9 @@ _SLOWER_CLOCK = 0.95
 
 class Member(NamedTuple):
     rank: RankState
-    pace: Pace
+    pace: StepStats
     group: GroupState
-    group_pace: GroupPace
+    group_pace: GroupStats
 
 
 class Lateness(NamedTuple):
@@ -40,7 +40,7 @@ def paced_groups(ranks: Sequence[RankState]) -> Groups:
         paces = {group.name: group for group in pace.groups}
         for group in rank.groups:
             # Sends and receives are timed only as a part of the whole.
-            own = GroupPace(group.name, pace.wait) if group.transfers else paces.get(group.name)
+            own = GroupStats(group.name, pace.wait) if group.transfers else paces.get(group.name)
             if own is not None:
                 groups.setdefault(group.key, []).append(Member(rank, pace, group, own))
     return {key: members for key, members in groups.items() if len(members) > 1}
@@ -116,7 +116,7 @@ def straggler(
     worst = culprits[0]
     ranks = [late.member.rank for late in culprits if late.seconds >= worst.seconds / 2]
     peers = [member for member in worst.members if member is not worst.member]
-    cause, reason = _cause(worst, peers)
+    cause, reason = next((c, why) for c, rule in _LATE_RULES if (why := rule(worst, peers)))
     return Verdict(
         "straggler",
         f"{who(ranks[0])} is {duration(worst.seconds)} late each step: {reason}{also(ranks)}",
@@ -128,21 +128,33 @@ def straggler(
     )
 
 
-def _share(seconds: float, pace: Pace) -> float:
+def _share(seconds: float, pace: StepStats) -> float:
     return seconds / max(seconds, pace.step_seconds)
 
 
-def _cause(late: Lateness, peers: list[Member]) -> tuple[Cause, str]:
-    rank, pace = late.member.rank, late.member.pace
+def _throttled(late: Lateness, peers: list[Member]) -> str | None:
+    rank = late.member.rank
+    throttled = _throttled_more(rank, [peer.rank for peer in peers])
+    return f"its GPU is throttled ({rank.gpu_throttle})" if throttled else None
+
+
+def _loading(late: Lateness, peers: list[Member]) -> str | None:
     peers_loader = statistics.median(peer.pace.loader_seconds for peer in peers)
-    # First, since a host that runs ahead can wait for its loader while a slow GPU still works.
-    if _throttled_more(rank, [peer.rank for peer in peers]):
-        return "gpu", f"its GPU is throttled ({rank.gpu_throttle})"
-    if pace.loader_seconds - peers_loader >= late.seconds / 2:
-        return "dataloader", "waiting for its DataLoader"
-    if rank.gpu_fault:
-        return "gpu", f"its GPU reports {rank.gpu_fault}"
-    return "compute", "it computes for longer than its peers"
+    longer = late.member.pace.loader_seconds - peers_loader
+    return "waiting for its DataLoader" if longer >= late.seconds / 2 else None
+
+
+def _gpu_fault(late: Lateness, peers: list[Member]) -> str | None:
+    return f"its GPU reports {fault}" if (fault := late.member.rank.gpu_fault) else None
+
+
+# The first rule that gives a reason names the cause of the latest rank's lateness.
+_LATE_RULES: tuple[tuple[Cause, Callable[[Lateness, list[Member]], str | None]], ...] = (
+    ("gpu", _throttled),  # A host that runs ahead can wait for its loader while a slow GPU works.
+    ("dataloader", _loading),
+    ("gpu", _gpu_fault),
+    ("compute", lambda *_: "it computes for longer than its peers"),
+)
 
 
 def _throttled_more(rank: RankState, peers: list[RankState]) -> bool:
@@ -156,7 +168,7 @@ def _throttled_more(rank: RankState, peers: list[RankState]) -> bool:
 
 
 def _evidence(member: Member, peers: list[Member]) -> Iterator[str]:
-    def rest(pace: Pace) -> float:
+    def rest(pace: StepStats) -> float:
         return max(pace.step_seconds - pace.wait.median - pace.loader_seconds, 0.0)
 
     yield (

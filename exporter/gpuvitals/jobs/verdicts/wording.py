@@ -21,7 +21,7 @@ def duration(seconds: float) -> str:
 
 
 def rank_list(numbers: Iterable[int]) -> str:
-    """Such as "rank 3" or "ranks 0-7, 12"."""
+    """Returns text such as "rank 3" or "ranks 0-7, 12"."""
     ordered = sorted(numbers)
     ranges: list[list[int]] = []
     for number in ordered:
@@ -40,7 +40,7 @@ def names(ranks: Iterable[RankState]) -> str:
 
 
 def who(rank: RankState) -> str:
-    """Such as "rank 5 (node-b, GPU 1)"."""
+    """Returns text such as "rank 5 (node-b, GPU 1)"."""
     place = [rank.node] if rank.node else []
     if rank.gpu is not None:
         place.append(f"GPU {rank.gpu}")
@@ -61,7 +61,7 @@ def collective(group: GroupState) -> str:
 
 
 def location(stack: Sequence[Frame]) -> str:
-    """Such as " in load (train.py:41)": the innermost frame of the job's own code."""
+    """Names the innermost frame of the job's own code, as in " in load (train.py:41)"."""
     if not stack:
         return ""
     own = (frame for frame in stack if not any(part in frame.file for part in _LIBRARIES))

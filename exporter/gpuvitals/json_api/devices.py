@@ -119,7 +119,7 @@ def driver_record(driver: Driver) -> DriverJson:
 
 
 def device_record(device: Device, ownership: Ownership) -> DeviceJson:
-    memory, processes = device.cuda_memory, device.processes
+    memory, processes, instances = device.cuda_memory, device.processes, device.instances
     throttling_known = "clock_events_mask" in device.readings
     return DeviceJson(
         index=device.index,
@@ -136,10 +136,7 @@ def device_record(device: Device, ownership: Ownership) -> DeviceJson:
         throttle_reasons=list(active_reasons(device.readings)) if throttling_known else None,
         xids=[_xid(xid) for xid in device.xids],
         xid_sources=device.xid_sources,
-        mig_instances=[
-            InstanceJson(mig.gpu_instance, mig.profile, mig.uuids, **_readings(MIG_READINGS, mig))
-            for mig in device.instances
-        ],
+        mig_instances=[copy_as(InstanceJson, i, **_readings(MIG_READINGS, i)) for i in instances],
         owners=[copy_as(OwnerJson, owner) for owner in ownership.of_device.get(device.uuid, ())],
         processes=None if processes is None else [_process(p, ownership) for p in processes],
         **_state("cuda_", device.cuda),

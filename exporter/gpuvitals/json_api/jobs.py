@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, Rank, Training, latency_names, merged
 from gpuvitals.jobs.pages.notes import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
-from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.jobs.signals import SIGNALS, RankSignal
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.json_api import job_records as records
 from gpuvitals.json_api.owners import OwnerJson
@@ -61,23 +61,15 @@ def verdict_record(verdict: Verdict) -> records.VerdictJson:
 
 def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
     state = rank.state
-    signals: Json = {
-        row.key: round(state.signals[row.key], None if row.scale == 1 else 9)
-        for row in SIGNALS
-        if row.key in state.signals
-    }
-    return records.RankJson(
-        rank=state.rank,
+    signals = {row.key: _signal(row, state.signals.get(row.key)) for row in SIGNALS}
+    return copy_as(
+        records.RankJson,
+        state,
         local_rank=rank.local_rank,
-        pid=state.pid,
         host=state.node,
-        gpu=state.gpu,
         uuid=state.gpu_uuid or None,
         owner=copy_as(OwnerJson, rank.owner),
         process_state=state.life,
-        phase=state.phase,
-        steps=state.steps,
-        batches=state.batches,
         cuda_launch_method=_commonest([rank], "cuda_launch", "method"),
         breakdown=breakdown_record(rank.recent_breakdown),
         collectives=[
@@ -101,6 +93,10 @@ def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
         **latency_records(rank.latencies),
         **signals,
     )
+
+
+def _signal(row: RankSignal, value: float | None) -> float | None:
+    return None if value is None else round(value, None if row.scale == 1 else 9)
 
 
 def latency_records(latencies: Mapping[str, Totals]) -> Json:

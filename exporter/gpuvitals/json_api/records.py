@@ -31,8 +31,8 @@ def with_keys(types: Mapping[str, Any], *default: None) -> Callable[[type[R]], t
 
 def copy_as(record: type[R], source: object, **given: object) -> R:
     """Fills each key that is not given from the source's attribute of the same name."""
-    keys = record.__struct_fields__
-    return record(*(given[key] if key in given else getattr(source, key) for key in keys))
+    copied = {key: getattr(source, key) for key in record.__struct_fields__ if key not in given}
+    return record(**copied, **given)
 
 
 def encode(value: object) -> bytes:

@@ -126,22 +126,17 @@ def whole_job(job: Job, client: Client) -> JobJson:
 def _ask_all(
     nodes: Sequence[Node], question: Question, fetcher: Fetcher
 ) -> tuple[dict[Node, tuple[Report, Detail]], dict[Node, Problem]]:
-    def ask(node: Node) -> tuple[Report, Detail] | Problem:
-        try:
-            report, value = fetcher.ask(node, question, detail=True)
-            return report, decode_detail(value.get("detail"), node)
-        except PeerError as error:
-            return error.problem
-        except ValueError as error:
-            return garbage(error)
+    def ask(node: Node) -> tuple[Report, Detail]:
+        report, value = fetcher.ask(node, question, detail=True)
+        return report, decode_detail(value.get("detail"), node)
 
-    futures = {node: fetcher.pool.submit(ask, node) for node in nodes}
-    done, _ = wait(futures.values(), DEADLINE)
-    answers, problems = {}, {}
-    for node, future in futures.items():
-        outcome = future.result() if future in done else _TOO_LATE
-        if isinstance(outcome, Problem):
-            problems[node] = outcome
-        else:
-            answers[node] = outcome
+    futures = {fetcher.pool.submit(ask, node): node for node in nodes}
+    done, late = wait(futures, DEADLINE)
+    answers, problems = {}, {futures[future]: _TOO_LATE for future in late}
+    for future, node in futures.items():
+        try:
+            if future in done:
+                answers[node] = future.result()
+        except (PeerError, ValueError) as error:
+            problems[node] = error.problem if isinstance(error, PeerError) else garbage(error)
     return answers, problems

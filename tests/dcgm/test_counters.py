@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpuvitals.collectors.dcgm.counters import CountersFile, parse_counters
 from gpuvitals.collectors.dcgm.fields import FIELDS
-from gpuvitals.collectors.dcgm.lacking import lacking_names
+from gpuvitals.collectors.dcgm.unsupported_fields import unsupported_names
 from gpuvitals.util.errors import UsageError
 
 SAMPLE = Path(__file__).with_name("counters.csv").read_text(encoding="utf-8")
@@ -93,7 +93,7 @@ def test_a_row_that_cannot_be_supplied_costs_only_a_warning(row, problem):
 
 
 def test_each_lacking_field_is_a_plain_name_that_is_listed_once_and_not_supplied():
-    names = [*lacking_names(), *FIELDS]
+    names = [*unsupported_names(), *FIELDS]
     assert len(names) == len(set(names))
     assert all(re.fullmatch(r"DCGM(_[A-Z0-9]+)+", name) for name in names)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpuvitals.demo.replay import ReplayedNode
-from gpuvitals.devices.node import Node
-from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.devices.node import LocalNode
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.settings import Settings
 from tests.standin import BOARDS, MIB, StandIn
 from tests.support.exporter import Exporter
@@ -83,7 +83,7 @@ def test_a_replay_reads_the_same_as_the_board_it_was_captured_from(capture, tmp_
         """An instance does not say that its rates are pending."""
         return all("sm_active_pct" in each.readings for d in devices for each in d.instances)
 
-    live_driver, live = settled(Node(settings, Program(env=driver.env)), with_mig_activity)
+    live_driver, live = settled(LocalNode(settings, WorkerSpec(env=driver.env)), with_mig_activity)
     path = capture(driver, "--sample.timeout=30s")
     replay_driver, replay = replayed(path, ready=with_mig_activity)
     assert replay_driver == live_driver

@@ -8,7 +8,7 @@ import pytest
 from gpuvitals.devices.cuda import idle
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.model import CudaMemory
-from gpuvitals.devices.node import Node
+from gpuvitals.devices.node import LocalNode
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
 from tests.support.waiting import eventually
@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 class Rig:
     def __init__(self, standin, settings):
         self.standin, self.now = standin, 1000.0
-        self.node = Node(settings)
+        self.node = LocalNode(settings)
         self.cuda = CudaMonitor(settings, clock=lambda: self.now)
 
     def settle(self, allocated=(), from_jobs=None):

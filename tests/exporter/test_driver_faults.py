@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from gpuvitals.devices import child
-from gpuvitals.devices.node import Node
+from gpuvitals.devices.node import LocalNode
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
 from tests.support.devices import wait_for
@@ -56,7 +56,7 @@ def test_a_driver_that_takes_longer_than_the_timeout_to_start_comes_up(standin, 
 def test_a_slow_start_does_not_delay_the_news_of_a_later_hang(standin, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", standin.env["LD_LIBRARY_PATH"])
     standin.fault("nvmlInit", delay=1.5)
-    with closing(Node(Settings(sample_interval=0.05, sample_timeout=1))) as node:
+    with closing(LocalNode(Settings(sample_interval=0.05, sample_timeout=1))) as node:
         eventually(lambda: node.sample()[0].state.available)
         standin.fault("nvmlInit", hang=True)
         os.kill(standin.open_sessions()[0], signal.SIGKILL)
@@ -68,7 +68,7 @@ def test_a_slow_start_does_not_delay_the_news_of_a_later_hang(standin, monkeypat
 def test_at_a_long_interval_the_next_sample_tries_again(standin, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", standin.env["LD_LIBRARY_PATH"])
     standin.fault("nvmlInit", error=9)
-    with closing(Node(Settings(sample_interval=3600, sample_timeout=60))) as node:
+    with closing(LocalNode(Settings(sample_interval=3600, sample_timeout=60))) as node:
         next_sample = time.monotonic() + 3600
         assert node.sample()[0].state.reason == "driver_not_loaded"
         standin.clear_faults()
@@ -146,7 +146,7 @@ def test_workers_that_cannot_be_killed_do_not_pile_up(standin, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", standin.env["LD_LIBRARY_PATH"])
     monkeypatch.setattr(subprocess.Popen, "kill", lambda process: survivors.append(process))
     standin.fault("nvmlInit", hang="forever")
-    node = Node(Settings(sample_interval=0.01, sample_timeout=0.05))
+    node = LocalNode(Settings(sample_interval=0.01, sample_timeout=0.05))
     try:
         eventually(lambda: node.sample() and len(survivors) == 2)
         for _ in range(60):  # Several times the longest pause between retries.

@@ -8,8 +8,8 @@ from itertools import pairwise
 import psutil
 import pytest
 
-from gpuvitals.devices.node import Node
-from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.devices.node import LocalNode
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
 from tests.support.devices import device, next_snapshots, wait_for
@@ -118,7 +118,7 @@ def test_no_gpu_shows_twice_when_only_a_fresh_nvml_renumbers(tmp_path):
     old, fresh = StandIn(tmp_path / "old", gpus=3), StandIn(tmp_path / "fresh", gpus=3)
     fresh.remove(1)
     env = dict(old.env)
-    with closing(Node(Settings(sample_timeout=60), Program(env=env))) as node:
+    with closing(LocalNode(Settings(sample_timeout=60), WorkerSpec(env=env))) as node:
         eventually(lambda: [each.nvml.available for each in node.sample()[1]] == [True] * 3)
         env.update(fresh.env)
         old.fault("*", 1, error=15)

@@ -4,8 +4,8 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 from gpuvitals.collectors import collector_classes
-from gpuvitals.devices.node import Node
-from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.devices.node import LocalNode
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from tests.standin import StandIn
@@ -20,7 +20,7 @@ class SteppedNode:
 
     def __init__(self, standin, **settings):
         self.settings = Settings(sample_interval=120, sample_timeout=120, **settings)
-        self._node = Node(self.settings, Program(env=standin.env))
+        self._node = LocalNode(self.settings, WorkerSpec(env=standin.env))
         self.close = self._node.close
 
     def sample(self, times=1):

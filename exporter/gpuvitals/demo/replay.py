@@ -6,8 +6,8 @@ from dataclasses import replace
 from gpuvitals.devices.capture import format as capture_format
 from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.model import Device, Driver
-from gpuvitals.devices.node import Node
-from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.devices.node import LocalNode
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.settings import Settings
 
 _REPLAYER = "gpuvitals.devices.capture.replayer"
@@ -22,7 +22,7 @@ class ReplayedNode:
         self._kernel_log = MemoryFile(_as_kernel_log(capture))
         # This machine's own kernel log and GPUs must not show up among the captured ones.
         apart = replace(settings or Settings(), kmsg=self._kernel_log.path, procfs=os.devnull)
-        self._node = Node(apart, Program(_REPLAYER, self._file.worker_env))
+        self._node = LocalNode(apart, WorkerSpec(_REPLAYER, self._file.worker_env))
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:
         return self._node.sample()

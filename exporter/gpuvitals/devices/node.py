@@ -6,8 +6,8 @@ import os
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.assessor import HealthAssessor
 from gpuvitals.devices.model import Device, Driver
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.devices.nvml.inventory import GpuInventory
-from gpuvitals.devices.nvml.lane import Program
 from gpuvitals.devices.nvml.procfs import identify_by_elimination
 from gpuvitals.devices.nvml.supervisor import NvmlSupervisor
 from gpuvitals.host.kernel_log import KernelLog
@@ -16,10 +16,10 @@ from gpuvitals.settings import Settings
 _log = logging.getLogger(__name__)
 
 
-class Node:
-    def __init__(self, settings: Settings, program: Program | None = None) -> None:
+class LocalNode:
+    def __init__(self, settings: Settings, spec: WorkerSpec | None = None) -> None:
         self._settings = settings
-        self._supervisor = NvmlSupervisor(settings, program or Program())
+        self._supervisor = NvmlSupervisor(settings, spec or WorkerSpec())
         self._inventory = GpuInventory(lifetime=settings.sample_timeout + settings.sample_interval)
         self._assessor = HealthAssessor(settings.recent_window, KernelLog(settings.kmsg))
         self._last_logged: tuple[str | None, int] = (reasons.PENDING.reason, 0)

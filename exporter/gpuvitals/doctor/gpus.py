@@ -7,7 +7,7 @@ from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.monitor import NOT_VISIBLE, CudaMonitor
 from gpuvitals.devices.health.model import HealthReason
 from gpuvitals.devices.model import Device, Driver, SourceState
-from gpuvitals.devices.node import Node
+from gpuvitals.devices.node import LocalNode
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, OUT_OF_RANGE
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
 from gpuvitals.sampling.sampler import Sampler
@@ -49,7 +49,7 @@ def check_gpus(settings: Settings) -> Iterator[Finding]:
         sample_interval=min(settings.sample_interval, 1.0),
     )
     cuda = None if settings.cuda_memory == "off" else CudaMonitor(settings)
-    with Sampler(settings, Node(settings), cuda=cuda) as sampler:
+    with Sampler(settings, LocalNode(settings), cuda=cuda) as sampler:
         sampler.wait_ready(_SECONDS_TO_START + 3 * settings.sample_timeout)
         snapshot, cuda_state = sampler.latest, cuda.state if cuda else None
     yield _driver(snapshot.driver, len(snapshot.devices))

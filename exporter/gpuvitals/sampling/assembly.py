@@ -4,7 +4,7 @@ import os
 import threading
 
 from gpuvitals.devices.cuda.monitor import CudaMonitor
-from gpuvitals.devices.node import Node
+from gpuvitals.devices.node import LocalNode
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.sampling.snapshot import Snapshot
@@ -19,13 +19,13 @@ def live_sampler(settings: Settings) -> Sampler:
     """Builds a sampler of this node's GPUs, owners and jobs, not yet started."""
     owners = Attributor(settings)
     jobs = JobMonitor(settings, owners.owner_of)
-    return Sampler(settings, Node(settings), owners, jobs, _cuda(settings, owners))
+    return Sampler(settings, LocalNode(settings), owners, jobs, _cuda(settings, owners))
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:
     """Builds a sampler that ignores jobs, and opens a context on no GPU but this one."""
     owners = Attributor(settings)
-    return Sampler(settings, Node(settings), owners, cuda=_cuda(settings, owners, ordinal))
+    return Sampler(settings, LocalNode(settings), owners, cuda=_cuda(settings, owners, ordinal))
 
 
 def shared_snapshot(settings: Settings) -> Snapshot:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gpuvitals.collectors.dcgm.fields import FIELDS
-from gpuvitals.collectors.dcgm.lacking import lacking_names
+from gpuvitals.collectors.dcgm.unsupported_fields import unsupported_names
 
 _RENAMED_SINCE_1X = {
     "memory_clock": "MEM_CLOCK",
@@ -30,13 +30,15 @@ def field_of_1x_name(name: str) -> str | None:
     return later if name.lower().startswith("dcgm_") and later in FIELDS else None
 
 
-def lacking_among(names: Collection[str]) -> set[str]:
+def unsupported_among(names: Collection[str]) -> set[str]:
     """Returns, in upper case, the names that are real DCGM fields but are not supported."""
-    return {name.upper() for name in names}.intersection(lacking_names())
+    return {name.upper() for name in names}.intersection(unsupported_names())
 
 
 def suggestion(name: str) -> str:
     import difflib
 
-    close = difflib.get_close_matches(name.upper(), [*FIELDS, *lacking_names()], n=1, cutoff=0.8)
+    close = difflib.get_close_matches(
+        name.upper(), [*FIELDS, *unsupported_names()], n=1, cutoff=0.8
+    )
     return f"; did you mean {close[0]}?" if close else ""

@@ -84,7 +84,7 @@ def parse_counters(data: bytes) -> Counters:
     if not 0 < len(rows) <= _MAX_ROWS:
         raise UsageError(f"it has {len(rows)} rows, where 1 to {_MAX_ROWS} are needed")
     is_1x = any(catalogue.field_of_1x_name(row.name) for row in rows)
-    lacking = catalogue.lacking_among([row.name for row in rows])
+    lacking = catalogue.unsupported_among([row.name for row in rows])
     fields: dict[str, Field] = {}
     warnings = []
     for row in rows:

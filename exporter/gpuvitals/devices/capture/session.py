@@ -23,8 +23,8 @@ from gpuvitals.devices.capture.format import (
 from gpuvitals.devices.capture.masking import masked
 from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.model import Device, Driver, SourceState
-from gpuvitals.devices.node import Node
-from gpuvitals.devices.nvml.lane import Program
+from gpuvitals.devices.node import LocalNode
+from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.devices.nvml.messages import PENDING
 from gpuvitals.settings import Settings
 
@@ -39,14 +39,14 @@ def record(settings: Settings) -> tuple[Capture, Driver, tuple[Device, ...]]:
     """Returns the masked capture and the sample that it gave, in bounded time."""
     settings = replace(settings, sample_interval=_INTERVAL)
     with closing(MemoryFile()) as journal:
-        with closing(Node(settings, Program(_RECORDER, journal.worker_env))) as node:
+        with closing(LocalNode(settings, WorkerSpec(_RECORDER, journal.worker_env))) as node:
             driver, devices = _sample_until_settled(node, settings.sample_timeout)
             hung_if_before = time.monotonic() - settings.sample_timeout
         calls = _last_outcomes(journal.read(), hung_if_before, _states(driver, devices))
     return masked(Capture(calls, _xids(driver, devices), _made_with())), driver, devices
 
 
-def _sample_until_settled(node: Node, timeout: float) -> tuple[Driver, tuple[Device, ...]]:
+def _sample_until_settled(node: LocalNode, timeout: float) -> tuple[Driver, tuple[Device, ...]]:
     deadline = time.monotonic() + _SECONDS_TO_START + 3 * timeout
     passes: dict[int, set[float | None]] = {}
     late_since: dict[int, float] = {}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import AVAILABLE, Device, MigInstance, Process, SourceState
-from gpuvitals.devices.nvml.lane import Outcome
+from gpuvitals.devices.nvml.client import Outcome
 from gpuvitals.devices.nvml.messages import MAX_GPUS, OUT_OF_RANGE, GpuIdentity, GpuReport
 
 _log = logging.getLogger(__name__)

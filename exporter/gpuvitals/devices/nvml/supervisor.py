@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from gpuvitals.devices import reasons
 from gpuvitals.devices.child import ChildSupervisor, wait_for_any
 from gpuvitals.devices.model import Driver, SourceState
-from gpuvitals.devices.nvml.lane import NvmlWorkerClient, Outcome, Program
+from gpuvitals.devices.nvml.client import NvmlWorkerClient, Outcome, WorkerSpec
 from gpuvitals.devices.nvml.messages import GpuIdentity, Versions
 from gpuvitals.host.kernel_log import XidReport
 from gpuvitals.settings import Settings
@@ -37,9 +37,9 @@ class _Isolated:
 
 
 class NvmlSupervisor:
-    def __init__(self, settings: Settings, program: Program) -> None:
-        self._settings, self._program = settings, program
-        self._shared = NvmlWorkerClient(settings, program)
+    def __init__(self, settings: Settings, spec: WorkerSpec) -> None:
+        self._settings, self._spec = settings, spec
+        self._shared = NvmlWorkerClient(settings, spec)
         self.identities: dict[int, GpuIdentity] = self._shared.identities
         self._isolated: dict[int, _Isolated] = {}
         # A GPU's client outlives its isolation, so that its unkillable workers stay counted.
@@ -135,7 +135,7 @@ class NvmlSupervisor:
 
     def _isolate(self, index: int) -> None:
         if index not in self._own_clients:
-            self._own_clients[index] = NvmlWorkerClient(self._settings, self._program, only=index)
+            self._own_clients[index] = NvmlWorkerClient(self._settings, self._spec, only=index)
         if index not in self._isolated:
             client = self._own_clients[index]
             client.state, client.count, client.outcomes = reasons.PENDING, None, {}

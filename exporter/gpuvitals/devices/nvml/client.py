@@ -15,7 +15,7 @@ from gpuvitals.settings import Settings
 Outcome = GpuReport | SourceState
 
 
-class Program(NamedTuple):
+class WorkerSpec(NamedTuple):
     """The module that a worker runs, and its environment. Capture and replay have their own."""
 
     module: str = "gpuvitals.devices.nvml.worker"
@@ -25,14 +25,14 @@ class Program(NamedTuple):
 class NvmlWorkerClient:
     """Asks a worker for all GPUs, or `only` for one, and turns its silence into faults."""
 
-    def __init__(self, settings: Settings, program: Program, only: int | None = None) -> None:
+    def __init__(self, settings: Settings, spec: WorkerSpec, only: int | None = None) -> None:
         self._timeout = settings.sample_timeout
         self._gpm = settings.gpm
         self._only = only
         self._worked = False
         self.child_answered = False
         self.max_wait = min(settings.sample_interval / 2, settings.sample_timeout)
-        self.supervisor = ChildSupervisor(program.module, settings.sample_interval, program.env)
+        self.supervisor = ChildSupervisor(spec.module, settings.sample_interval, spec.env)
         self.state = reasons.PENDING
         self.versions = Versions()
         self.count: int | None = None

@@ -116,7 +116,7 @@ _NAMES = {
 _CHOICE = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^}]*))\}")
 
 
-def lacking_names() -> Iterator[str]:
+def unsupported_names() -> Iterator[str]:
     for prefix, patterns in _NAMES.items():
         for pattern in patterns.split():
             yield from _expand(prefix + pattern)

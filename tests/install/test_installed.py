@@ -1,11 +1,10 @@
 """The product as a user gets it: installed outside the checkout, with no development package."""
 
-import shutil
-import subprocess
 import sys
 
 import pytest
 
+from tests.install.installing import from_a_wheel, install, run
 from tests.support.exporter import Exporter
 from tests.support.prometheus import Prometheus, promtool_complaints
 from tests.support.scripted_node import GIB, UNUSED_PID, scripted_node
@@ -15,36 +14,6 @@ from tests.support.waiting import eventually
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 OLDEST_RELEASES = ("prometheus-client==0.20.0", "nvidia-ml-py==12.535.161", "cuda-bindings==12.8.0")
-
-
-def run(*command, cwd=None):
-    subprocess.run([str(word) for word in command], cwd=cwd, check=True)
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """A repository of the files that make up the package, as they are now."""
-    folder = tmp_path_factory.mktemp("source")
-    for name in ("exporter", "scripts"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
-    git = (require_tool("git"), "-c", "user.name=test", "-c", "user.email=test@example.org")
-    for words in (("init", "--quiet"), ("add", "."), ("commit", "--quiet", "--message=Test")):
-        run(*git, *words, cwd=folder)
-    return folder
-
-
-def install(python, folder, *requirements):
-    run(python, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", "--quiet", *requirements)
-    return folder / "bin/gpuvitals"
-
-
-def from_a_wheel(source, folder):
-    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, source)
-    (wheel,) = folder.glob("*-py3-none-any.whl")
-    return install(sys.executable, folder / "venv", wheel)
 
 
 def from_git_with_the_oldest_python_and_libraries(source, folder):

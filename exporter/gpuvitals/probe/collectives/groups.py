@@ -6,6 +6,7 @@ intercepted. Groups are held weakly: the job must be able to destroy them.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -79,9 +80,11 @@ class Group:
 
     def enable_timing_by_torch(self) -> None:
         """For good: torch then records one more CUDA event for each of the group's collectives."""
-        if not self.timed_by_torch and self.backend == "nccl":
+        process_group = self.process_group()
+        if process_group is not None and not self.timed_by_torch and self.backend == "nccl":
             self.timed_by_torch = True
-            self.cuda_backend()._enable_collectives_timing()
+            with contextlib.suppress(RuntimeError):  # Another backend of the group may refuse.
+                process_group._enable_collectives_timing()
 
     def fail(self, number: int) -> None:
         """The Flight Recorder counts a failed collective as completed. We do not."""

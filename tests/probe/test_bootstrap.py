@@ -35,8 +35,10 @@ class Optimizer:
 class Graph:
     def capture_begin(self): pass
     def capture_end(self): pass
+    def replay(self): pass
 
-__version__ = "0"
+__version__ = "2.14"
+_C = Space(_current_graph_task_id=lambda: -1)
 add = Optimizer.hooks.append
 sys.modules["torch.optim.optimizer"] = Space(
     Optimizer=Optimizer, register_optimizer_step_pre_hook=add, register_optimizer_step_post_hook=add

@@ -12,7 +12,6 @@ class Backward:
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
         self._current = attachment.torch._C._current_graph_task_id
-        self._engine = attachment.torch.autograd.Variable._execution_engine
 
     def number(self) -> int | None:
         """The pass in which this thread is, if any."""
@@ -26,4 +25,5 @@ class Backward:
         def callback() -> None:
             guarded(part, function, *arguments)
 
-        self._engine.queue_callback(self._attachment.uncompiled(callback))
+        engine = self._attachment.torch.autograd.Variable._execution_engine
+        engine.queue_callback(self._attachment.uncompiled(callback))

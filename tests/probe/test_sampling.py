@@ -11,15 +11,21 @@ from gpuvitals.probe.collectives import sampling
 MILLISECOND, MICROSECOND = 1_000_000, 1000
 
 
-def timed_steps(collectives, milliseconds, steps=1024, price_each=50, price_fixed=500):
-    """`collectives` and `milliseconds` are numbers, or functions of the step."""
+def timed_steps(
+    collectives, milliseconds, steps=1024, price_each=50, price_fixed=500, hidden=False
+):
+    """`collectives` and `milliseconds` are numbers, or functions of the step.
+
+    A cost that is `hidden` behind the GPU's work does not lengthen the step.
+    """
     rule, timed = sampling.Sampling(), [1]
     issued = now = spent = 0
     for ended in range(1, steps):
         count = collectives(ended) if callable(collectives) else collectives
         length = milliseconds(ended) if callable(milliseconds) else milliseconds
         cost = (price_fixed + price_each * count) * MICROSECOND if timed[-1] == ended else 0
-        issued, now, spent = issued + count, now + round(length * MILLISECOND) + cost, spent + cost
+        now += round(length * MILLISECOND) + (0 if hidden else cost)
+        issued, spent = issued + count, spent + cost
         if rule.times(ended + 1, issued, now, spent):
             timed.append(ended + 1)
     return timed
@@ -32,7 +38,8 @@ def test_timing_costs_under_a_quarter_percent_even_if_steps_keep_changing(count,
     steps = 4096
     timed = timed_steps(count, lambda step: lengths[step // 24], steps, price)
     after_opening = sum(step > 64 for step in timed)
-    one_off = 2 * sampling.BURST_STEPS  # A run may be shorter than the period of its bursts.
+    # A run may be shorter than the period of its bursts.
+    one_off = sampling.BURSTS * sampling.BURST_STEPS
     cost = (after_opening - one_off) * (500 + price * count) * MICROSECOND
     assert cost < 0.0025 * sum(lengths[step // 24] for step in range(steps)) * MILLISECOND
 
@@ -59,6 +66,22 @@ def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     for change in (onset, 400):
         assert sum(change <= step < change + 24 for step in timed) >= 12
     assert len(timed) < 3 * 12 + 6
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("onset", [22, 90])
+def test_the_cost_of_timing_neither_starts_a_burst_nor_masks_a_change(hidden, onset):
+    timed = timed_steps(
+        500, lambda step: 300 if step >= onset else 250, 200, price_each=140, hidden=hidden
+    )
+    after_opening = [step for step in timed if step > 12]
+    assert len(after_opening) == 12
+    assert all(onset <= step < onset + 24 for step in after_opening)
+
+
+def test_a_passing_disturbance_leaves_a_burst_for_a_later_fault():
+    timed = timed_steps(500, lambda step: 300 if 60 <= step < 120 or step >= 200 else 250, 300)
+    assert sum(200 <= step < 224 for step in timed) >= 12
 
 
 def test_neither_a_checkpoint_nor_uneven_steps_start_a_burst():

@@ -18,10 +18,13 @@ MAX_STRIDE = 4096
 REVIEW_EVERY = 4  # Steps.
 
 BURST_STEPS = 12  # Enough for a verdict. Every job also starts with one.
-BURSTS = 2  # At most so many in each period: one for a fault, and one for its end.
-BURST_PERIOD = 32  # Strides.
+# At most so many in each period. A fault and its end take two, and so does a passing disturbance,
+# which must not leave the job unwatched for the rest of the period.
+BURSTS = 6
+BURST_PERIOD = 96  # Strides.
 LEAST_CHANGE = 0.07
 _CHANGE_OVER_NOISE = 4
+_EXACT = 0.98  # A review's step time is exact if no more than the rest went on timing.
 
 # A job with few collectives starts with every step timed, so that a short run is seen whole.
 FEW_COLLECTIVES = 8
@@ -46,7 +49,8 @@ class Sampling:
         self._timed_steps = 0  # Since the last review that had a price.
         self._unpriced = 0
         self._prices: deque[float] = deque(maxlen=3)  # For each collective.
-        self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
+        # The mean of each review's steps: less the cost of timing, and with it.
+        self._step_times: deque[tuple[float, float]] = deque(maxlen=12)
         self._burst_until = BURST_STEPS
         self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
 
@@ -63,8 +67,8 @@ class Sampling:
         return timed
 
     def _review(self, step: int, steps: int, collectives: int, elapsed: int, spent: int) -> None:
-        step_time, units = (elapsed - spent) / steps, collectives / steps + _FIXED_PART
-        self._step_times.append(step_time)
+        units = collectives / steps + _FIXED_PART
+        self._step_times.append(((elapsed - spent) / steps, elapsed / steps))
         self._unpriced += spent  # A step's events are read some steps later.
         if self._timed_steps:
             self._prices.append(self._unpriced / self._timed_steps / units)
@@ -72,7 +76,8 @@ class Sampling:
         if step <= OPENING_STEPS and collectives <= FEW_COLLECTIVES * steps:
             self.stride = self.least_stride
         elif self._prices:
-            stride = stride_for(_median(self._prices) * units, _median(self._step_times))
+            step_time = _median(low for low, _ in self._step_times)
+            stride = stride_for(_median(self._prices) * units, step_time)
             self.stride = max(stride, self.least_stride)
         if self._step_time_changed() and self._may_burst(step):
             self._bursts.append(step)
@@ -80,14 +85,20 @@ class Sampling:
             self._step_times.clear()
 
     def _step_time_changed(self) -> bool:
-        """Two reviews in a row must agree, so that one checkpoint is no change."""
-        *earlier, before_last, last = self._step_times if len(self._step_times) > 3 else (0, 0)
-        if not earlier:
+        """Two reviews in a row must agree, so that one checkpoint is no change.
+
+        Timing lengthens a step that the host sets the pace of, but not one that the GPU does. So a
+        change must hold whether or not its cost is taken off, or timing would itself be a change.
+        """
+        if len(self._step_times) <= 3:
             return False
-        usual = _median(earlier)
-        noise = _median(abs(time - usual) for time in earlier)
-        margin = max(LEAST_CHANGE * usual, _CHANGE_OVER_NOISE * noise)
-        return min(before_last, last) > usual + margin or max(before_last, last) < usual - margin
+        *earlier, before_last, last = self._step_times
+        earlier = [(low, high) for low, high in earlier if low >= _EXACT * high] or earlier
+        usual_low, usual_high = map(_median, zip(*earlier))
+        noise = _median(abs(low - usual_low) for low, _ in earlier)
+        margin = max(LEAST_CHANGE * usual_low, _CHANGE_OVER_NOISE * noise)
+        lows, highs = zip(before_last, last)
+        return bool(min(lows) > usual_high + margin or max(highs) < usual_low - margin)
 
     def _may_burst(self, step: int) -> bool:
         period = BURST_PERIOD * self.stride

@@ -1,8 +1,10 @@
-"""Verdict accuracy on real gloo jobs. Needs root, for network namespaces.
+"""Verdict accuracy on real jobs, over gloo or emulated NCCL. Needs root, for network namespaces.
 
-python -m benchmarks.accuracy run --seeds 0:60 --out /tmp/tuning
+python -m benchmarks.accuracy run --backend nccl --seeds 0:21 --out /tmp/tuning
 python -m benchmarks.accuracy replay /tmp/tuning late_share=0.08
-python -m benchmarks.accuracy run --seeds 6000:6060 --out /tmp/reporting
+python -m benchmarks.accuracy run --backend nccl --seeds 8000:8063 --out /tmp/reporting
+
+Any 21 seeds in a row have the same mix of faults. Seeds below 1000 are for tuning.
 """
 
 import argparse
@@ -12,6 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.accuracy import score
+from benchmarks.accuracy.record import record_all
+from benchmarks.accuracy.report import report
+from benchmarks.accuracy.scenarios import LAYOUTS
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 
 
@@ -21,27 +26,34 @@ def main():
     )
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="run jobs, and score the verdicts given as they ran")
-    run.add_argument("--seeds", default="6000:6060", metavar="FIRST:END")
+    run.add_argument("--backend", choices=tuple(LAYOUTS), default="gloo")
+    run.add_argument("--seeds", type=_seeds, required=True, metavar="FIRST:END,SEED,...")
     run.add_argument("--out", type=Path, required=True, help="a folder for the recordings")
     run.add_argument("--at-once", type=int, default=2 * len(os.sched_getaffinity(0)))
     again = commands.add_parser("replay", help="score your own recordings under other thresholds")
     again.add_argument("out", type=Path)
     again.add_argument("changes", nargs="*", metavar="RULE=NUMBER")
+    for command in (run, again):
+        command.add_argument("--every-run", action="store_true", help="list the right runs too")
     args = parser.parse_args()
 
     if args.command == "run":
-        os.environ["OMP_NUM_THREADS"] = "1"
-        from benchmarks.accuracy.record import record_all
-
-        seeds = range(*map(int, args.seeds.split(":")))
-        record_all(seeds, args.out, args.at_once)
-        recordings = [_load(args.out / f"{seed}.pickle") for seed in seeds]
+        record_all(args.seeds, args.backend, args.out, args.at_once)
+        recordings = [_load(args.out / f"{seed}.pickle") for seed in args.seeds]
     else:
         changes = (change.split("=") for change in args.changes)
         rules = replace(DEFAULT_RULES, **{name: float(value) for name, value in changes})
         paths = sorted(args.out.glob("*.pickle"), key=lambda path: int(path.stem))
         recordings = [score.replay(_load(path), rules) for path in paths]
-    print("\n".join(score.report(recordings)))
+    print("\n".join(report(recordings, args.every_run)))
+
+
+def _seeds(text):
+    seeds = []
+    for part in text.split(","):
+        first, _, end = part.partition(":")
+        seeds += range(int(first), int(end or int(first) + 1))
+    return seeds
 
 
 def _load(path):

@@ -1,101 +1,126 @@
 """Runs scenarios, and records what the exporter's job monitor read and said at each sample."""
 
-import ctypes
+import json
 import multiprocessing
 import os
 import pickle
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from multiprocessing.connection import wait
+from pathlib import Path
 
-import torch._dynamo  # noqa: F401 (optimizers import it, which takes seconds in each rank)
-
-from benchmarks.accuracy.scenarios import EXPECTED, WORLD_SIZE, scenario
-from benchmarks.accuracy.score import Recording, Sample
-from benchmarks.accuracy.workload import run_rank
+import gpuvitals
+from benchmarks.accuracy import network
+from benchmarks.accuracy.ledger import Ledger
+from benchmarks.accuracy.scenarios import LATE_RANK, scenario
+from benchmarks.accuracy.score import STRAGGLER_LIMIT, Recording, Sample
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.peers import coordinator
+from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY
+from tests.emulator import Emulator
 
-CLONE_NEWNET = 0x40000000
-WATCH_AFTER_ONSET = {"straggler": 16, "hung": 36, "failed": 5}  # seconds
-LONGEST_RUN = 240
-LAUNCHER_INTERVAL = 0.1  # As torchrun, which then ends the surviving ranks.
+_WIRE_MB_S = 400  # A block's gradients then take 10 ms.
+_LONGEST_RUN = 150  # Seconds.
+_NAMED_SAMPLES = 8  # A straggler is watched for so long once it is named.
+_SAMPLES_AFTER_END = 3
 _fork = multiprocessing.get_context("fork")
 
 
-def record_all(seeds, folder, at_once):
-    folder.mkdir(parents=True, exist_ok=True)
-    running = []
-    for seed in seeds:
-        (folder / f"{seed}.pickle").unlink(missing_ok=True)  # It must not stand in for a lost run.
-        while len(running) >= at_once:
-            wait([process.sentinel for process in running])
-            running = [process for process in running if process.is_alive()]
-        running.append(_fork.Process(target=_record, args=(scenario(seed), folder)))
-        running[-1].start()
-    for process in running:
-        process.join()
+def record_all(seeds, backend, out, at_once):
+    out.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _start_launcher(backend, Path(scratch)) as launcher,
+    ):
+        if not launcher.stdout.readline():
+            raise SystemExit("the launcher did not start")
+        running = []
+        for seed in seeds:
+            (out / f"{seed}.pickle").unlink(missing_ok=True)  # It must not stand in for a lost run.
+            while len(running) >= at_once:
+                wait([process.sentinel for process in running])
+                running = [process for process in running if process.is_alive()]
+            arguments = (scenario(seed, backend), launcher, out)
+            running.append(_fork.Process(target=_record, args=arguments))
+            running[-1].start()
+        for process in running:
+            process.join()
 
 
-def _isolate():
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
-        raise SystemExit("each run needs a network namespace of its own: run this as root")
-    subprocess.run(["ip", "link", "set", "lo", "up", "mtu", "1500"], check=True)
+def _start_launcher(backend, scratch):
+    paths = (Path(__file__).parents[2], Path(gpuvitals.__file__).parents[1])
+    python = sys.executable
+    environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1"}
+    if backend == "nccl":
+        emulator = Emulator(scratch / "gpus", nccl_mb_s=_WIRE_MB_S)
+        python = emulator.python
+        # The other check for a GPU would spoil CUDA for the ranks that are forked.
+        environment |= emulator.job_env | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    return subprocess.Popen(
+        [python, "-m", "benchmarks.accuracy.launcher"],
+        env=os.environ | environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
 
-def _record(plan, folder):
-    _isolate()
-    with open(folder / f"{plan.seed}.log", "w") as log:
-        os.dup2(log.fileno(), 2)
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as pages:
-        os.environ.update(
-            MASTER_ADDR="127.0.0.1",
-            MASTER_PORT="29500",
-            GLOO_SOCKET_IFNAME="lo",
-            GPUVITALS_PAGE_DIR=pages,
-        )
-        onset = _fork.RawValue("d", 0.0)
-        ranks = [_fork.Process(target=run_rank, args=(plan, n, onset)) for n in range(WORLD_SIZE)]
-        for rank in ranks:
-            rank.start()
+def _record(plan, launcher, out):
+    network.isolate()
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        pages, ledger = Path(folder, "pages"), Ledger.open(Path(folder))
+        pages.mkdir()
+        request = (plan.seed, plan.backend, folder, str(out.absolute() / f"{plan.seed}.log"))
+        print(json.dumps(request), file=launcher.stdin, flush=True)
         try:
-            samples = _watch(plan, ranks, onset, pages)
+            samples = _watch(plan, ledger, pages)
+            growth = ledger.step_growth(plan) if plan.kind in LATE_RANK else None
+            truth = (ledger.onset(plan), growth, ledger.ended)
         finally:
-            for rank in ranks:
-                rank.kill()
-                rank.join()
-    recording = Recording(plan, onset.value or None, samples, os.getloadavg()[0])
-    (folder / f"{plan.seed}.pickle").write_bytes(pickle.dumps(recording))
+            ledger.stop_requested = True
+            deadline = time.monotonic() + 5
+            while not ledger.ended and time.monotonic() < deadline:
+                time.sleep(0.1)
+    recording = Recording(plan, *truth, samples, os.getloadavg()[0])
+    (out / f"{plan.seed}.pickle").write_bytes(pickle.dumps(recording))
 
 
-def _watch(plan, ranks, onset, pages):
+def _watch(plan, ledger, pages):
     samples = []
 
     class Recorder(coordinator.JobWatch):
         def update(self, job, now):
             view = super().update(job, now)
-            samples.append(Sample(now, job, view.verdict))
+            samples.append(Sample(now, job, view.verdict, dict(view.lateness)))
             return view
 
     coordinator.JobWatch = Recorder
-    monitor = JobMonitor(Settings(page_dir=pages), lambda pid: NOBODY)
+    monitor = JobMonitor(Settings(page_dir=str(pages)), lambda pid: NOBODY)
     began = time.monotonic()
     next_sample = began + random.Random(plan.seed).random()
-    watch_for = WATCH_AFTER_ONSET[EXPECTED[plan.kind][0]] if plan.kind in EXPECTED else 0
-    while (now := time.monotonic()) < began + LONGEST_RUN:
-        if any(rank.exitcode for rank in ranks):
-            for rank in ranks:
-                rank.terminate()
-        if now >= next_sample:
-            over = all(rank.exitcode == 0 for rank in ranks)
-            monitor.sample(())
-            next_sample += Settings.sample_interval
-            if over or (onset.value and now > onset.value + watch_for):
-                break
-        time.sleep(max(min(LAUNCHER_INTERVAL, next_sample - time.monotonic()), 0))
+    after_end = 0
+    while after_end < _SAMPLES_AFTER_END and next_sample < began + _LONGEST_RUN:
+        time.sleep(max(next_sample - time.monotonic(), 0))
+        next_sample += Settings.sample_interval
+        after_end += ledger.ended
+        monitor.sample(())
+        if _seen_enough(plan, ledger.onset(plan), samples):
+            break
     monitor.close()
     return samples
+
+
+def _seen_enough(plan, onset, samples):
+    """Only for jobs that would never end by themselves."""
+    if onset is None:
+        return False
+    elapsed = time.monotonic() - onset
+    if plan.state == "straggler":
+        named = sum(s.at >= onset and s.verdict.state == "straggler" for s in samples)
+        return named >= _NAMED_SAMPLES or elapsed > STRAGGLER_LIMIT
+    return plan.state == "hung" and not plan.times_out and elapsed > DEFAULT_RULES.hang_seconds + 6

@@ -11,38 +11,39 @@ from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 
 FAULT_STATES = ("straggler", "hung", "failed")
-DEADLINE = {"straggler": 10.0, "hung": 2.0, "failed": 10.0}  # A hang's counts from its threshold.
-FAMILIES = {
-    "late rank": ("slow_loader", "slow_compute"),
-    "slow network": ("slow_network",),
-    "hang": ("stopped", "stuck", "stuck_loader", "holding_gil"),
-    "exit": ("killed", "raised"),
-}
+STRAGGLER_LIMIT = 30.0  # A straggler that is not named within so many seconds is missed.
 
 
 class Sample(NamedTuple):
     at: float
     job: LocalJob
     verdict: Verdict
+    lateness: dict[int, float]
 
 
 class Recording(NamedTuple):
     scenario: Scenario
     onset: float | None
+    true_lateness: float | None  # Ledger.step_growth says how it is measured.
+    ended: bool  # by itself
     samples: list[Sample]
     load: float
 
 
 class Outcome(NamedTuple):
     scenario: Scenario
-    delay: float | None  # until the first right verdict
-    wrong: list[str]  # the different verdicts that named a fault which was not there
+    right: bool
+    delay: float | None  # until the first right verdict; for a hang, from its threshold or timeout
+    false: list[str]  # the different verdicts that named a fault which was not there
+    lateness: float | None  # the median that was reported while the rank was named
+    true_lateness: float | None
     last: Verdict | None
 
     @property
-    def in_time(self):
-        state = EXPECTED[self.scenario.kind][0]
-        return self.delay is not None and self.delay <= DEADLINE[state] and not self.wrong
+    def lateness_error(self):
+        if self.lateness is None or not self.true_lateness:
+            return None
+        return self.lateness / self.true_lateness - 1
 
 
 def replay(recording, rules):
@@ -50,51 +51,47 @@ def replay(recording, rules):
     now = 0.0
     coordinator = Coordinator(Settings(procfs="/nonexistent"), lambda: now, rules)
     samples = []
-    for now, job, _ in recording.samples:
-        samples.append(Sample(now, job, coordinator.update([job], ())[job.job_id].verdict))
+    for now, job, *_ in recording.samples:
+        view = coordinator.update([job], ())[job.job_id]
+        samples.append(Sample(now, job, view.verdict, dict(view.lateness)))
     return recording._replace(samples=samples)
 
 
 def outcome(recording):
-    plan, onset, samples, _ = recording
-    right = None
-    if plan.kind in EXPECTED:
-        right = (*EXPECTED[plan.kind], () if plan.kind == "slow_network" else (plan.rank,))
-    delay, wrong = None, {}
-    for at, _, verdict in samples:
-        said = (verdict.state, verdict.cause, verdict.ranks)
-        if said == right and onset and at >= onset:
-            threshold = DEFAULT_RULES.hang_seconds if verdict.state == "hung" else 0.0
-            delay = at - onset - threshold if delay is None else delay
+    """A run is right if it gave each verdict that was due, and never one that was false."""
+    plan, onset, true_lateness, ended, samples, _ = recording
+    due = _due_states(plan)
+    named, false = [], {}
+    for sample in samples:
+        verdict = sample.verdict
+        if onset and sample.at >= onset and verdict.state in due and _blames_rightly(plan, verdict):
+            named.append(sample)
         elif verdict.state in FAULT_STATES:
-            wrong.setdefault(said, verdict.summary)
-    return Outcome(plan, delay, list(wrong.values()), samples[-1].verdict if samples else None)
+            false.setdefault((verdict.state, verdict.cause, verdict.ranks), verdict.summary)
+    last = samples[-1].verdict if samples else None
+    right = not false and {sample.verdict.state for sample in named} == due
+    if plan.state == "healthy":
+        right = right and last is not None and last.state == "finished"
+    elif "failed" in due:
+        right = right and ended and last.state == "failed"
+    delay = lateness = None
+    if named:
+        delay = named[0].at - onset
+        if plan.state == "hung":
+            delay -= plan.timeout if plan.fails_first else DEFAULT_RULES.hang_seconds
+        elif plan.state == "straggler":
+            right = right and delay <= STRAGGLER_LIMIT
+            if named[0].verdict.ranks:
+                lateness = statistics.median(sample.lateness[plan.rank] for sample in named)
+    return Outcome(plan, right, delay, list(false.values()), lateness, true_lateness, last)
 
 
-def report(recordings):
-    outcomes = [outcome(recording) for recording in recordings]
-    faulty = [o for o in outcomes if o.scenario.kind in EXPECTED]
-    healthy = [o for o in outcomes if o.scenario.kind not in EXPECTED]
-    found = sum(o.delay is not None for o in faulty)
-    wrong = sum(len(o.wrong) for o in outcomes)
-    yield "| Fault | Runs | Named | In time, and nothing else | Median time | Longest |"
-    yield "| --- | --- | --- | --- | --- | --- |"
-    for family, kinds in FAMILIES.items():
-        runs = [o for o in faulty if o.scenario.kind in kinds]
-        delays = [o.delay for o in runs if o.delay is not None]
-        times = f"{statistics.median(delays):.1f} s | {max(delays):.1f} s" if delays else "- | -"
-        in_time = sum(o.in_time for o in runs)
-        yield f"| {family} | {len(runs)} | {len(delays)} | {in_time} | {times} |"
-    yield ""
-    yield f"precision {found}/{found + wrong}, recall {found}/{len(faulty)}"
-    yield f"healthy runs with a false verdict: {sum(bool(o.wrong) for o in healthy)}/{len(healthy)}"
-    loads = [recording.load for recording in recordings]
-    yield f"load average: median {statistics.median(loads):.1f}, highest {max(loads):.1f}"
-    for o in outcomes:
-        if o.wrong or not (o.in_time if o in faulty else o.last and o.last.state == "finished"):
-            plan = o.scenario
-            yield (
-                f"seed {plan.seed} ({plan.layout}, {plan.kind}, rank {plan.rank}, {plan.size:.0%}):"
-                f" named after {o.delay and round(o.delay, 1)} s; wrong: {o.wrong};"
-                f" last: {o.last and o.last.summary}"
-            )
+def _due_states(plan):
+    if plan.times_out:
+        return {"failed"} if plan.fails_first else {"hung", "failed"}
+    return {plan.state} - {"healthy"}
+
+
+def _blames_rightly(plan, verdict):
+    ranks = () if plan.kind == "slow_network" else (plan.rank,)
+    return (verdict.cause, verdict.ranks) == (EXPECTED[plan.kind][1], ranks)

@@ -1,72 +1,37 @@
-"""One rank of a real gloo job. Its layers sleep instead of computing, so runs can share cores."""
+"""One rank of a real job, and the faults that are injected into it."""
 
+import collections
 import ctypes
 import io
 import os
 import random
 import signal
-import statistics
-import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
-from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils.data import DataLoader, IterableDataset
 
 import gpuvitals
-from benchmarks.accuracy.scenarios import WORLD_SIZE
+from benchmarks.accuracy import network
+from benchmarks.accuracy.layouts import LAYOUTS, WIDTH, Model, compute
+from tests.emulator import truth
 
-WIDTH, BLOCKS = 32, 2
-EVALUATION_BATCHES = 20
-
-
-class Busy(torch.autograd.Function):
-    """A third of a layer's time forward, and two thirds backward."""
-
-    @staticmethod
-    def forward(context, tensor, seconds):
-        context.seconds = seconds
-        time.sleep(seconds / 3)
-        return tensor.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        time.sleep(context.seconds * 2 / 3)
-        return gradient, None
-
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.up, self.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
-
-    def forward(self, tensor, seconds):
-        return self.down(Busy.apply(self.up(tensor).relu(), seconds))
-
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.blocks = nn.ModuleList(Block() for _ in range(BLOCKS))
-
-    def forward(self, tensor, seconds):
-        for block in self.blocks:
-            tensor = block(tensor, seconds / BLOCKS)
-        return tensor
+_EVALUATION_BATCHES = 12
+_EVALUATION_BATCH_SECONDS = 0.6
+_SLOW_WIRE_MB_S = 20
+_FOR_EVER = 3600  # Seconds.
 
 
 class Batches(IterableDataset):
-    def __init__(self, before_each=lambda: None):
-        self.before_each = before_each
+    def __init__(self, width, before_each=lambda: None):
+        self.width, self.before_each = width, before_each
 
     def __iter__(self):
         while True:
             self.before_each()
-            yield torch.ones(8, WIDTH)
+            yield torch.ones(8, self.width)
 
 
 class SlowDisk(io.BytesIO):
@@ -80,54 +45,46 @@ class SlowDisk(io.BytesIO):
         return super().write(data)
 
 
-def parallel_model(layout):
-    model = Model()
-    if layout == "ddp":
-        return nn.parallel.DistributedDataParallel(model)
-    if layout == "mesh":
-        both = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
-        mesh = both["dp"]
-        for block in model.blocks:
-            plan = {"up": ColwiseParallel(), "down": RowwiseParallel()}
-            parallelize_module(block, both["tp"], plan)
-    else:
-        mesh = init_device_mesh("cpu", (WORLD_SIZE,))
-    for block in model.blocks:
-        fully_shard(block, mesh=mesh)
-    return fully_shard(model, mesh=mesh)
-
-
 class Rank:
-    def __init__(self, scenario, rank, onset):
-        self.scenario, self.rank, self.onset = scenario, rank, onset
-        self.draw = random.Random(scenario.seed * WORLD_SIZE + rank)
+    def __init__(self, plan, rank, ledger):
+        self.plan, self.rank, self.ledger = plan, rank, ledger
+        self.device = "cuda" if plan.backend == "nccl" else "cpu"
+        self.draw = random.Random(plan.seed * plan.world_size + rank)
+        self.weight = 1 + self.draw.uniform(-1, 1) * plan.stage_unevenness
         self.step = 0
-        self.healthy_steps = []  # their durations
+        self.keeps_ledger = rank == (plan.rank + 1) % plan.world_size
+        self.ledger_thread = ThreadPoolExecutor(1)
+        self.steps_on_gpu = collections.deque()  # An event for the end of each.
 
     def suffers(self, kind):
-        scenario = self.scenario
-        if (kind, self.rank) != (scenario.kind, scenario.rank) or self.step < scenario.onset_step:
+        plan = self.plan
+        if (kind, self.rank) != (plan.kind, plan.rank) or self.step < plan.onset_step:
             return False
-        self.onset.value = self.onset.value or time.monotonic()
+        self.ledger.injected_at = self.ledger.injected_at or time.monotonic()
         return True
 
-    def delay(self, kind):
-        if not self.suffers(kind):
-            return 0
-        return self.scenario.size * statistics.median(self.healthy_steps[-8:])
+    def delay(self):
+        return self.plan.size * self.ledger.healthy_step(self.plan)
 
     def load(self):
-        time.sleep(self.delay("slow_loader"))
+        if self.suffers("slow_loader"):
+            # A slow loader costs nothing until the GPU has run out of queued work.
+            while self.steps_on_gpu:
+                self.steps_on_gpu.popleft().synchronize()
+            time.sleep(self.delay())
         if self.suffers("stuck_loader"):
-            time.sleep(3600)
+            time.sleep(_FOR_EVER)
 
     def compute_seconds(self):
-        scenario = self.scenario
-        share = 1 + self.draw.uniform(-1, 1) * scenario.unevenness
-        warm_up = self.draw.uniform(0, scenario.warm_up_seconds) if self.step < 2 else 0
-        return share * scenario.step_seconds + warm_up + self.delay("slow_compute")
+        plan = self.plan
+        share = self.weight * (1 + self.draw.uniform(-1, 1) * plan.unevenness)
+        warm_up = self.draw.uniform(0, plan.warm_up_seconds) if self.step < 2 else 0
+        delay = self.delay() if self.suffers("slow_compute") else 0
+        return share * plan.step_seconds + warm_up + delay
 
     def break_down(self):
+        if self.step != self.plan.onset_step:
+            return
         if self.suffers("stopped"):
             os.kill(os.getpid(), signal.SIGSTOP)
         if self.suffers("killed"):
@@ -135,48 +92,73 @@ class Rank:
         if self.suffers("raised"):
             raise ValueError("injected")
         if self.suffers("stuck"):
-            time.sleep(3600)
+            time.sleep(_FOR_EVER)
+        if self.suffers("stuck_gpu"):
+            compute(self.device, _FOR_EVER)
         if self.suffers("holding_gil"):
-            ctypes.PyDLL(None).sleep(3600)
-        if self.step == self.scenario.onset_step and self.suffers("slow_network"):
-            throttle = "tc qdisc add dev lo root tbf rate 4mbit burst 4kb latency 5s"
-            subprocess.run(throttle.split(), check=True)  # The run has its own loopback.
+            ctypes.PyDLL(None).sleep(_FOR_EVER)
+        if self.suffers("slow_network"):
+            if self.device == "cuda":
+                truth.set_wire_speed(_SLOW_WIRE_MB_S)
+            else:
+                network.throttle()
+
+    def end_step(self):
+        """With no lead the host waits for its GPU here, as it does in `loss.item()`."""
+        event = None
+        if self.device == "cuda":
+            event = torch.cuda.Event()
+            event.record()
+            self.steps_on_gpu.append(event)
+        if self.keeps_ledger:
+            self.ledger_thread.submit(self.note_end, event)
+        while len(self.steps_on_gpu) > self.plan.lead:
+            self.steps_on_gpu.popleft().synchronize()
+
+    def note_end(self, event):
+        if event is not None:
+            event.synchronize()
+        self.ledger.add_step(time.monotonic())
+
+    def batches(self, *before_each):
+        dataset = Batches(WIDTH[self.device], *before_each)
+        for batch in DataLoader(dataset, batch_size=None):
+            yield batch.to(self.device, non_blocking=True)
 
     def evaluate(self, model):
-        alone = self.scenario.evaluation_on_rank_0
+        alone = self.plan.evaluation_on_rank_0
         if self.rank == 0 or not alone:
-            model = Model() if alone else model
-            batches = iter(DataLoader(Batches(), batch_size=None))
+            model, batches = Model(self.device) if alone else model, self.batches()
             with torch.no_grad():
-                for _ in range(EVALUATION_BATCHES):
-                    model(next(batches), 0.6).sum().item()
+                for _ in range(_EVALUATION_BATCHES):
+                    model(next(batches), 3 * _EVALUATION_BATCH_SECONDS).sum().item()
         dist.barrier()
 
     def train(self):
-        scenario = self.scenario
-        model = parallel_model(scenario.layout)
-        optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-        batches = iter(DataLoader(Batches(self.load), batch_size=None))
-        for self.step in range(scenario.steps):
-            began = time.monotonic()
+        plan = self.plan
+        layout = LAYOUTS[plan.layout](plan, self.device)
+        optimizer = torch.optim.SGD(layout.model.parameters(), lr=1e-6)
+        batches = self.batches(self.load)
+        for self.step in range(plan.steps):
             batch = next(batches)
             self.break_down()
-            model(batch, self.compute_seconds()).square().mean().backward()
+            layout.train(batch, self.compute_seconds())
             optimizer.step()
             optimizer.zero_grad()
-            if self.step < scenario.onset_step:
-                self.healthy_steps.append(time.monotonic() - began)
-            if self.step == scenario.evaluation_step:
-                self.evaluate(model)
-            if self.step == scenario.checkpoint_step and self.rank == 0:
-                torch.save(Model().state_dict(), SlowDisk(scenario.checkpoint_seconds))
+            self.end_step()
+            if self.step == plan.evaluation_step:
+                self.evaluate(layout.model)
+            if self.step == plan.checkpoint_step and self.rank == 0:
+                torch.save(Model("cpu").state_dict(), SlowDisk(plan.checkpoint_seconds))
 
 
-def run_rank(scenario, rank, onset):
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(WORLD_SIZE))
+def run_rank(plan, rank, ledger):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(plan.world_size))
     gpuvitals.watch()
     torch.set_num_threads(1)
-    dist.init_process_group("gloo")
-    Rank(scenario, rank, onset).train()
+    if plan.backend == "nccl":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(plan.backend, timeout=plan.group_timeout)
+    Rank(plan, rank, ledger).train()
     dist.barrier()
     dist.destroy_process_group()

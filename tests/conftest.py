@@ -35,7 +35,14 @@ def pytest_ignore_collect(collection_path, config):
     if config.option.markexpr != "gpu":
         return None
     files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
-    return None if any(b"mark.gpu" in file.read_bytes() for file in files) else True
+    return None if any(_may_need_gpu(file) for file in files) else True
+
+
+def _may_need_gpu(file):
+    """A test has the mark itself, or gets it from `RIGS`, directly or through a fixture."""
+    conftest = file.with_name("conftest.py")
+    sources = [path.read_bytes() for path in (file, conftest) if path.exists()]
+    return any(word in source for source in sources for word in (b"mark.gpu", b"RIGS"))
 
 
 @pytest.fixture(autouse=True)

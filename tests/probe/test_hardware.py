@@ -1,11 +1,13 @@
-"""`pytest -m gpu -s tests/probe` on a machine with a CUDA build of torch and a C compiler."""
+"""`pytest -m gpu -s tests/probe` on a machine with a CUDA build of torch and a C compiler.
+
+The NCCL scenarios are in tests/harm and tests/nccl, which run on the emulator as well.
+"""
 
 import statistics
 import subprocess
 
 import pytest
 
-from gpuvitals.probe.layout import Timing
 from tests.probe.launching import PYTHON, run_scenarios
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -27,13 +29,6 @@ def gpus():
 def jobs(gpus, tmp_path_factory):
     names = ("canary", "cupti", "cpu_job", "memory", "gate")
     return run_scenarios("hardware", tmp_path_factory.mktemp("gpu"), *names)
-
-
-@pytest.fixture(scope="module")
-def nccl_jobs(gpus, tmp_path_factory):
-    """With one GPU, NCCL takes a shortcut and this tests only the plumbing."""
-    names = ("nccl_unprobed", "nccl", "nccl_behind_a_busy_gpu", "nccl_in_a_graph")
-    return run_scenarios("hardware", tmp_path_factory.mktemp("nccl"), *names, ranks=min(gpus, 2))
 
 
 @pytest.mark.parametrize("method", ["canary", "cupti"])
@@ -68,28 +63,3 @@ def test_the_gate_that_cupti_must_pass_to_become_the_default(jobs):
     assert costs["idle"] < 1.02 * costs["unattached"]
     assert costs["unsubscribed"] < 1.02 * costs["unattached"]
     assert costs["active"] < 1.25 * costs["unattached"]
-
-
-def test_nccl_is_timed_and_followed_and_the_losses_do_not_change(nccl_jobs):
-    job = nccl_jobs["nccl"]
-    assert (job.results, job.warnings) == (nccl_jobs["nccl_unprobed"].results, [])
-    for page in job.pages:
-        (group,) = page.groups
-        assert (group["backend"], group["completed"]) == ("nccl", group["enqueued"])
-        assert page.series("collective", op="all_reduce")["count"] == 12
-        assert page.step(5)["timing"] == Timing.TIMED
-
-
-def test_the_probe_does_not_wait_for_a_busy_gpu_or_take_its_backlog_for_a_collective(nccl_jobs):
-    job = nccl_jobs["nccl_behind_a_busy_gpu"]
-    assert all(job.results)
-    for page in job.pages:
-        assert page.step(3)["timing"] == Timing.TIMED
-        assert page.step(3)["collective_time"] < 0.5e9
-
-
-def test_a_collective_can_be_captured_in_a_graph(nccl_jobs):
-    job = nccl_jobs["nccl_in_a_graph"]
-    assert (job.results[0], job.warnings) == ([2.0] * 4, [])
-    series = job.pages[0].series("collective")
-    assert (series["calls"], series["count"]) == (2, 1)

@@ -9,23 +9,13 @@ import time
 import timeit
 
 import torch
-import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from gpuvitals.probe import watch
 from gpuvitals.probe.cuda import cupti as cupti_module
 from gpuvitals.probe.cuda import watch as cuda_watch
 from gpuvitals.probe.page import PageWriter
-from tests.probe.scenarios.runner import (
-    RANK,
-    folder,
-    join_group,
-    main,
-    own_page,
-    scenario,
-    tiny_optimizer,
-    until,
-)
+from tests.probe.scenarios.runner import folder, main, own_page, scenario, tiny_optimizer, until
 
 LAUNCHES = 200
 NOBODY = 65534
@@ -94,73 +84,6 @@ def memory():
     step()
     uuid = f"GPU-{torch.cuda.get_device_properties(0).uuid}"
     return uuid, torch.cuda.mem_get_info(), kept.nbytes
-
-
-def train_on_nccl():
-    torch.cuda.set_device(RANK)
-    join_group("nccl")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256).cuda())
-    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.01), []
-    for batch in DataLoader(torch.randn(24, 256), batch_size=4):
-        loss = model(batch.cuda()).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        dist.all_reduce(loss.detach().clone())
-        optimizer.step()
-        losses.append(loss.item().hex())
-    dist.barrier()
-    return losses
-
-
-@scenario
-def nccl_unprobed():
-    return train_on_nccl()
-
-
-@scenario
-def nccl():
-    watch()
-    losses = train_on_nccl()
-    until(lambda: own_page().parts["progress"]["status"] == "on")
-    return losses
-
-
-@scenario
-def nccl_behind_a_busy_gpu():
-    """Whether the GPU was still busy after two steps: the probe must not have waited for it."""
-    torch.cuda.set_device(RANK)
-    step = start()
-    join_group("nccl")
-    tensor = torch.ones(1024, device="cuda")
-    for cycles in (1, 4 * 10**9):  # The first round loads the kernels.
-        torch.cuda.synchronize()
-        torch.cuda._sleep(cycles)
-        for _ in range(2):
-            dist.all_reduce(tensor, async_op=True).wait()
-            step()
-    busy = not torch.cuda.current_stream().query()
-    torch.cuda.synchronize()
-    return busy
-
-
-@scenario
-def nccl_in_a_graph():
-    torch.cuda.set_device(RANK)
-    step = start()
-    join_group("nccl")
-    tensor, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
-    dist.all_reduce(tensor, dist.ReduceOp.MAX)
-    torch.cuda.synchronize()
-    time.sleep(1)  # NCCL's own watchdog must be done with that one.
-    with torch.cuda.graph(graph):
-        tensor.add_(1)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX)
-        time.sleep(0.6)
-    graph.replay()
-    step()
-    result = tensor.tolist()
-    graph.reset()
-    return result
 
 
 @scenario

@@ -49,12 +49,20 @@ class Ledger(ctypes.Structure):
         end = min(self.steps, plan.onset_step)
         return self._median_step(max(end - _STEPS_BEFORE - 1, 0), end)
 
-    def step_growth(self, plan):
-        """The truth of lateness: the median step under the fault, less the median step before it.
+    def delay(self, plan):
+        """What a late rank is given in each step."""
+        return plan.size * self.healthy_step(plan)
 
-        That is what the job loses. It leaves out whatever part of the injected delay is hidden
-        behind communication, a pipeline's bubble or the work that a host has queued.
+    def true_lateness(self, plan):
+        """What the late rank costs the job in each step.
+
+        On NCCL, streams and queued work can hide a part of the delay, so the truth is the median
+        step under the fault, less the median step before it. On gloo it is the delay itself, which
+        is always drawn on the step's critical path. The step's growth would not do there, since it
+        also holds every change in the load on the cores that the runs share.
         """
+        if plan.backend == "gloo":
+            return self.delay(plan) if self.injected_at else None
         first = plan.onset_step + _SETTLING_STEPS
         if self.steps < first + 2:
             return None

@@ -79,8 +79,8 @@ def _record(plan, launcher, out):
         print(json.dumps(request), file=launcher.stdin, flush=True)
         try:
             samples = _watch(plan, ledger, pages)
-            growth = ledger.step_growth(plan) if plan.kind in LATE_RANK else None
-            truth = (ledger.onset(plan), growth, ledger.ended)
+            lateness = ledger.true_lateness(plan) if plan.kind in LATE_RANK else None
+            truth = (ledger.onset(plan), lateness, ledger.ended)
         finally:
             ledger.stop_requested = True
             deadline = time.monotonic() + 5

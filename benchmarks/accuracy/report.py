@@ -96,7 +96,7 @@ def _describe(o):
     if o.delay is not None:
         facts.append(f"named after {o.delay:.1f} s")
     if o.true_lateness is not None:
-        facts.append(f"the step grew by {1000 * o.true_lateness:.0f} ms")
+        facts.append(f"truly {1000 * o.true_lateness:.0f} ms late")
     if o.lateness_error is not None:
         facts.append(f"lateness is off by {o.lateness_error:+.0%}")
     if not o.right:

@@ -140,5 +140,5 @@ def _layout_and_kind(seed, backend, draw):
 def _earliest_onset(layout, step_seconds):
     """Faults begin after the opening steps, all of which the probe times: 12, or at most 64."""
     if layout == MANY_COLLECTIVES:
-        return 72
+        return 48  # Such a job has only the 12.
     return 66 if step_seconds < 0.26 else 20

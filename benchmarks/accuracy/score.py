@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 class Recording(NamedTuple):
     scenario: Scenario
     onset: float | None
-    true_lateness: float | None  # Ledger.step_growth says how it is measured.
+    true_lateness: float | None  # Ledger.true_lateness says how it is measured.
     ended: bool  # by itself
     samples: list[Sample]
     load: float

@@ -63,15 +63,12 @@ class Rank:
         self.ledger.injected_at = self.ledger.injected_at or time.monotonic()
         return True
 
-    def delay(self):
-        return self.plan.size * self.ledger.healthy_step(self.plan)
-
     def load(self):
         if self.suffers("slow_loader"):
             # A slow loader costs nothing until the GPU has run out of queued work.
             while self.steps_on_gpu:
                 self.steps_on_gpu.popleft().synchronize()
-            time.sleep(self.delay())
+            time.sleep(self.ledger.delay(self.plan))
         if self.suffers("stuck_loader"):
             time.sleep(_FOR_EVER)
 
@@ -79,7 +76,7 @@ class Rank:
         plan = self.plan
         share = self.weight * (1 + self.draw.uniform(-1, 1) * plan.unevenness)
         warm_up = self.draw.uniform(0, plan.warm_up_seconds) if self.step < 2 else 0
-        delay = self.delay() if self.suffers("slow_compute") else 0
+        delay = self.ledger.delay(plan) if self.suffers("slow_compute") else 0
         return share * plan.step_seconds + warm_up + delay
 
     def break_down(self):

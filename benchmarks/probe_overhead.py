@@ -1,15 +1,22 @@
 """What the probe costs a job: per event, at start-up, in memory and in step time.
 
-    python -m benchmarks.probe_overhead [--device cuda] [--ranks 2] [--pairs 20] [--only ddp]
+    python -m benchmarks.probe_overhead [--device emulated|cuda] [--ranks 2] [--only ddp]
 
 Step time is compared in pairs of jobs, one with the probe and one without. The two take their
 steps in turns, so that both meet the same background load.
+
+A long stride would leave too few timed steps to measure, so here one step in eight is timed. That
+gives the cost of an ordinary step, and what timing one adds. The second is then spread over the
+stride that the probe chose, from its own measured price and the step's real length.
+
+On the emulator the step is spent on the host, so no GPU work hides any of the probe's host cost.
 """
 
 import argparse
 import array
 import collections
 import functools
+import mmap
 import multiprocessing
 import os
 import random
@@ -22,7 +29,6 @@ import timeit
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import torch
 import torch._dynamo  # Any optimizer imports it; this keeps that out of each run.
 import torch.distributed as dist
@@ -43,15 +49,43 @@ T_VALUES = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 9: 2.26, 14: 2
 class Workload(NamedTuple):
     seconds: float
     small_collectives: int
-    steps: int  # A multiple of the stride, so that timed steps get their true share.
-
-    @property
-    def stride(self):
-        return sampling.stride_for(self.small_collectives + 1, self.seconds * 1e9)
+    steps: int  # A multiple of the cycle, which ends after the probe's opening steps.
+    pairs: int  # So many take about three minutes.
 
 
-WORKLOADS = {"ddp": Workload(0.05, 0, 128), "many-collectives": Workload(0.25, 500, 128)}
-WARM_UP_STEPS = sampling.REVIEW_EVERY
+class Run(NamedTuple):
+    seconds: dict[int, float]  # by step number
+    own_cost: dict[int, float]  # the probe's estimate, likewise
+    stride: int
+
+
+WORKLOADS = {"ddp": Workload(0.05, 0, 96, 15), "many-collectives": Workload(0.25, 500, 32, 8)}
+CYCLE = 8  # The last step of each is timed.
+# A timed step is prepared in the step before it, and read in the one after.
+AROUND_A_TIMED_STEP = (CYCLE - 1, 0, 1)
+WARM_UP_STEPS = CYCLE + 1
+
+
+class CyclicSampling:
+    """Times one step in each cycle, while the probe goes on choosing the stride that it would use.
+
+    The probe's clock is stopped while the job awaits its turn, so it sees the step's real length.
+    """
+
+    def __init__(self):
+        self.paused_nanoseconds, self.stride = 0, 1
+
+    def install(self):
+        probes_choice = sampling.Sampling.times
+
+        def times(rule, step, collectives, now, spent):
+            chosen = probes_choice(rule, step, collectives, now - self.paused_nanoseconds, spent)
+            timed = step % CYCLE == 0
+            rule._timed_steps += timed - chosen  # The price is for each step that is really timed.
+            self.stride = rule.stride
+            return timed
+
+        sampling.Sampling.times = times
 
 
 def forked(*jobs, ranks=1):
@@ -85,8 +119,8 @@ def own_cost(folder):
 
 
 def training_steps(rank, folder, options, collectives, work):
-    """Yields after each step. A unit of work is 1 ms of sleep, or a matrix product on a GPU."""
-    on_gpu = options.device == "cuda"
+    """Yields after each step. A unit of work is 1 ms of sleep, or a real GPU's matrix product."""
+    on_gpu = options.device != "cpu"
     device = torch.device("cuda", rank) if on_gpu else torch.device("cpu")
     if on_gpu:
         torch.cuda.set_device(device)
@@ -100,7 +134,7 @@ def training_steps(rank, folder, options, collectives, work):
         loss = model(batch.to(device)).sum()
         for _ in range(collectives):
             dist.all_reduce(small)
-        if on_gpu:
+        if options.device == "cuda":
             for _ in range(work):
                 matrix @ matrix
         else:
@@ -113,27 +147,30 @@ def training_steps(rank, folder, options, collectives, work):
 
 
 def timed_run(options, workload, work, probed, turns, rank, folder):
-    """Each step's seconds by its number, and the probe's estimate of its cost in a step."""
+    cycle = CyclicSampling()
     if probed:
-        # Waiting for the other job would make the steps look longer to the probe than they are.
-        stride = workload.stride
-        sampling.stride_for, sampling.OPENING_STEPS = lambda *_: stride, 0
+        cycle.install()
         probe.watch()
     steps = training_steps(rank, folder, options, workload.small_collectives, work)
     for _ in range(WARM_UP_STEPS):
         next(steps)
-    estimate, durations = own_cost(folder), {}
-    order = random.Random(0)
+    seconds, estimates = {}, {}
+    order, ended = random.Random(0), time.monotonic_ns()
     for number in range(WARM_UP_STEPS + 1, WARM_UP_STEPS + 1 + workload.steps):
         for turn in order.sample((False, True), 2):
+            estimate = own_cost(folder)
             turns.wait()
             if turn == probed:
-                began = time.perf_counter()
+                began = time.monotonic_ns()
+                cycle.paused_nanoseconds += began - ended
                 next(steps)
-                durations[number] = time.perf_counter() - began
-    turns.wait()
+                ended = time.monotonic_ns()
+                seconds[number] = (ended - began) / 1e9
+            turns.wait()  # The bookkeeping falls into neither job's turn.
+            if turn == probed:
+                estimates[number] = own_cost(folder) - estimate
     dist.barrier()
-    return durations, (own_cost(folder) - estimate) / workload.steps
+    return Run(seconds, estimates, cycle.stride)
 
 
 def run_jobs(options, workload, work, *probed):
@@ -146,23 +183,28 @@ def calibrate(options, workload):
     """The units of work that give the step its length."""
 
     def step_with(work):
-        ((durations, _),) = run_jobs(options, workload._replace(steps=9), work, False)
-        return statistics.median(durations.values())
+        (run,) = run_jobs(options, workload._replace(steps=9), work, False)
+        return statistics.median(run.seconds.values())
 
     step = step_with(40)
     unit = (step - step_with(0)) / 40 if options.device == "cuda" else 0.001
     return max(40 + round((workload.seconds - step) / unit), 0)
 
 
-def typical(added, stride):
-    """A mean that ignores the scheduler's outliers, but not the probe's dearer steps.
-
-    A timed step, the one before it and the rest each count as the median of their kind.
-    """
-    kinds = collections.defaultdict(list)
+def costs(added, average):
+    """What the probe adds to an ordinary step, and what timing a step adds besides."""
+    ordinary, around = [], collections.defaultdict(list)
     for number, seconds in added.items():
-        kinds[min((number + 1) % stride, 2)].append(seconds)
-    return sum(statistics.median(kind) * len(kind) for kind in kinds.values()) / len(added)
+        place = number % CYCLE
+        (around[place] if place in AROUND_A_TIMED_STEP else ordinary).append(seconds)
+    usual = average(ordinary)
+    return usual, sum(average(values) - usual for values in around.values())
+
+
+def most_timed(stride):
+    """The share of steps that are timed if the job has every burst that it may."""
+    in_bursts = sampling.BURSTS * sampling.BURST_STEPS / sampling.BURST_PERIOD
+    return min((1 + in_bursts) / stride, 1)
 
 
 def interval(values):
@@ -174,21 +216,29 @@ def interval(values):
 def step_time(name, options):
     workload = WORKLOADS[name]
     work = calibrate(options, workload)
-    steps, shares = [], collections.defaultdict(list)
-    for pair in range(options.pairs):
+    pairs = options.pairs or workload.pairs
+    steps, strides, shares = [], [], collections.defaultdict(list)
+    for pair in range(pairs):
         order = -1 if pair % 2 else 1
-        results = run_jobs(options, workload, work, *(False, True)[::order])[::order]
-        (plain, _), (probed, estimate) = results
-        added = {number: probed[number] - plain[number] for number in plain}
-        step = statistics.mean(plain.values())
+        plain, probed = run_jobs(options, workload, work, *(False, True)[::order])[::order]
+        added = {number: probed.seconds[number] - plain.seconds[number] for number in plain.seconds}
+        step = statistics.mean(plain.seconds.values())
         steps.append(step)
-        shares["mean step"].append(statistics.mean(added.values()) / step)
-        shares["typical step"].append(typical(added, workload.stride) / step)
-        shares["the probe's estimate"].append(estimate / step)
-    print(f"{name}: {1000 * statistics.mean(steps):.1f} ms a step, stride {workload.stride}")
-    for measure, values in shares.items():
-        mean, margin = interval(values)
-        print(f"  {measure}: {mean:+.2%} ± {margin:.2%} (95%, {options.pairs} pairs)")
+        strides.append(probed.stride)
+        for measure, (usual, timing) in {
+            "mean step": costs(added, statistics.mean),
+            "typical step": costs(added, statistics.median),  # It ignores the scheduler's outliers.
+            "the probe's estimate": costs(probed.own_cost, statistics.mean),
+        }.items():
+            timed = (1 / probed.stride, most_timed(probed.stride))
+            shares[measure].append([(usual + timing * share) / step for share in timed])
+    chosen = " or ".join(map(str, sorted(set(strides))))
+    print(f"{name}: {1000 * statistics.mean(steps):.1f} ms a step, stride {chosen}, {pairs} pairs")
+    for measure, rows in shares.items():
+        steady, bursting = (
+            "{:+.2%} ± {:.2%}".format(*interval(column)) for column in zip(*rows, strict=True)
+        )
+        print(f"  {measure}: {steady}; with every burst, {bursting} (95%)")
 
 
 def record_cost(rank, folder):
@@ -224,7 +274,7 @@ def memory_growth(options, rank, folder):
     for count in (2000, 10_000):
         for _ in range(count):
             next(steps)
-        sizes.append(psutil.Process().memory_info().rss)
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
     return sizes[1] - sizes[0]
 
 
@@ -239,15 +289,31 @@ def fixed_costs(options):
     print(f"memory: {growth / 1024:+.0f} KiB over 10,000 steps")
 
 
+def run_on_emulator(options):
+    """Runs this benchmark again, in the Python that has torch's CUDA build."""
+    from tests.emulator import Emulator  # The other devices need nothing of the tests.
+
+    paths = (Path(__file__).parents[1], Path(probe.__file__).parents[2])
+    with tempfile.TemporaryDirectory() as folder:
+        emulator = Emulator(Path(folder, "gpus"), options.ranks)
+        environment = os.environ | emulator.job_env
+        environment["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+        command = [emulator.python, "-m", __spec__.name, *sys.argv[1:], "--on-emulator"]
+        return subprocess.run(command, env=environment, check=False).returncode
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), default="cpu")
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--pairs", type=int, default=20)
+    parser.add_argument("--pairs", type=int, help="by default, three minutes' worth")
     parser.add_argument("--only", choices=("fixed", *WORKLOADS))
+    parser.add_argument("--on-emulator", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.pairs < 2:
+    if options.pairs is not None and options.pairs < 2:
         parser.error("a confidence interval needs at least 2 pairs")
+    if options.device == "emulated" and not options.on_emulator:
+        sys.exit(run_on_emulator(options))
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check spoils CUDA for forks.
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.set_num_threads(1)

@@ -21,7 +21,9 @@ from tests.verdicts.nodes import CURRENT, Nodes
 RANKS_PER_NODE = 8
 CULPRIT = 101
 LARGEST = 2048  # Verdicts alone are timed for so many nodes.
-REPEATS = 9
+REPEATS = 5
+WARM_UP = 3  # The verdict has reached every node after so many rounds.
+ROUNDS = 20
 
 
 def cpu_seconds(work):
@@ -39,19 +41,18 @@ def hung(ranks, **culprit):
     return [stall(rank) for rank in ranks]
 
 
-def round_seconds(source, nodes):
-    """Returns the median of the gatherer's CPU time in a round."""
+def rounds(source, nodes):
+    """Yields the gatherer's CPU seconds for one round after another."""
     with closing(Nodes(source, 1)) as gatherer, closing(Nodes(source, nodes - 1)) as others:
         for each in (gatherer, others):
             each.join(gatherer.ports + others.ports, RANKS_PER_NODE, CULPRIT)
-        times = []
-        for _ in range(3 + REPEATS):  # The verdict has reached every node after three rounds.
+        for number in range(WARM_UP + ROUNDS):
             began = gatherer.cpu_seconds()
             views = gatherer.sample() + others.sample()
-            times.append(gatherer.cpu_seconds() - began)
+            if number >= WARM_UP:
+                yield gatherer.cpu_seconds() - began
     for view in views:
         assert (view["verdict"], view["missing"]) == (["straggler", [CULPRIT], "compute"], []), view
-    return statistics.median(times[3:])
 
 
 def print_row(cells):
@@ -63,11 +64,13 @@ def gathering(sizes, baseline):
     print_row(columns)
     print_row(["---"] * len(columns))
     for nodes in sizes:
-        seconds = round_seconds(CURRENT, nodes)
-        row = [nodes, nodes * RANKS_PER_NODE, f"{seconds * 1000:.0f} ms"]
+        # The versions take turns, so that other load on the machine affects both alike.
+        runs = [rounds(source, nodes) for source in (CURRENT, baseline) if source]
+        turns = list(zip(*runs, strict=True))
+        means = [statistics.mean(times) for times in zip(*turns, strict=True)]
+        row = [nodes, nodes * RANKS_PER_NODE, *(f"{mean * 1000:.0f} ms" for mean in means)]
         if baseline:
-            theirs = round_seconds(baseline, nodes)
-            row += [f"{theirs * 1000:.0f} ms", f"{seconds / theirs:.2f}"]
+            row.append(f"{means[0] / means[1]:.2f}")
         print_row(row)
 
 

@@ -5,6 +5,7 @@ the reports and the verdict are those of the source that it was given.
 """
 
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -12,11 +13,12 @@ import subprocess
 import sys
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
 CURRENT = Path(__file__).resolve().parents[2] / "exporter"
-STEPS = 24
+STEPS = 24  # So many new steps are in each sample.
 
 
 class Nodes:
@@ -62,12 +64,11 @@ def _serve(commands):
     from gpuvitals.settings import Settings
 
     released = hasattr(GroupStep, "enqueued")
-    if released:
-        from gpuvitals.server.http import HttpServer
-        from gpuvitals.server.job_routes import JobRoutes
-        from gpuvitals.server.listener import Listener
-
-        from gpuvitals.probe.rendezvous import roster
+    if released:  # These modules have moved since.
+        roster = import_module(".probe.rendezvous.roster", "gpuvitals")
+        HttpServer = import_module(".server.http", "gpuvitals").HttpServer  # noqa: N806
+        JobRoutes = import_module(".server.job_routes", "gpuvitals").JobRoutes  # noqa: N806
+        Listener = import_module(".server.listener", "gpuvitals").Listener  # noqa: N806
     else:
         from gpuvitals.http.server.job_routes import JobRoutes
         from gpuvitals.http.server.listener import Listener
@@ -86,24 +87,26 @@ def _serve(commands):
 
         apart = in_own_thread  # This is its name in the released source.
 
-    def local_job(ranks):
+    def local_job(ranks, done=STEPS):
         """Each rank is in the world's group and in its node's, as with tensor parallelism."""
 
         def steps(rank):
             node = 0.05 if late in ranks and rank != late else 0.002
             world = 0.002 if late in ranks else 0.05
-            rest = (1000, STEPS) if released else (1000,)
+            rest = (1000, done) if released else (1000,)
             waits = {"0": GroupStep(world, *rest), "tp": GroupStep(node, *rest)}
-            return [StepRecord(n, 0.25, 0.0, node + world, waits) for n in range(1, STEPS + 1)]
+            return [StepRecord(n + 1, 0.25, 0.0, node + world, waits) for n in numbers]
 
+        numbers = range(done - STEPS, done)
         groups = (
-            GroupState("0", size, STEPS, STEPS, None, 0, 1),
-            GroupState("tp", len(ranks), STEPS, STEPS, None, ranks[0], 1),
+            GroupState("0", size, done, done, None, 0, 1),
+            GroupState("tp", len(ranks), done, done, None, ranks[0], 1),
         )
         more = {} if released else {"signals": {signal.key: 0.125 for signal in SIGNALS}}
-        states = [RankState(r, pid=os.getpid(), steps=STEPS, groups=groups, **more) for r in ranks]
+        states = [RankState(r, pid=os.getpid(), steps=done, groups=groups, **more) for r in ranks]
         return LocalJob("job", size, tuple(states), {r: steps(r) for r in ranks}, 0, (encoded,))
 
+    gc.freeze()  # The exporter does this too, once it has started.
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(next(commands))]
     own = [each.getsockname()[1] for each in sockets]
     yield str(Path(gpuvitals.__file__).resolve()), own
@@ -116,16 +119,17 @@ def _serve(commands):
     settings = Settings(sample_interval=600)  # No report may expire on a slow machine.
     fetcher, loop, nodes = PromptFetcher(client_for(settings)), asyncio.new_event_loop(), []
     for port, listening in zip(own, sockets, strict=True):
-        job = local_job(everyone.nodes[ports.index(port)].ranks)
+        ranks = everyone.nodes[ports.index(port)].ranks
+        watch = JobWatch(local_job(ranks), settings, DEFAULT_RULES, lambda: fetcher)
         snapshot = SimpleNamespace(training=SimpleNamespace(jobs=[]))
         server = HttpServer(JobRoutes(settings, lambda s=snapshot: s).handle, None, None)
         task = loop.create_task(Listener(server.serve, None).accept_from(listening))
-        nodes.append((job, JobWatch(job, settings, DEFAULT_RULES, lambda: fetcher), snapshot, task))
+        nodes.append((ranks, watch, snapshot, task))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     yield None
 
-    def sample(job, watch, snapshot, _):
-        view = watch.update(job, time.monotonic())
+    def sample(ranks, watch, snapshot, _):
+        view = watch.update(local_job(ranks, done), time.monotonic())
         snapshot.training.jobs = [SimpleNamespace(job_id="job", view=view)]
         return {
             "verdict": [view.verdict.state, view.verdict.ranks, view.verdict.cause],
@@ -133,7 +137,9 @@ def _serve(commands):
             "missing": [gap.reason for gap in view.missing],
         }
 
+    done = 0
     for command in commands:
+        done += STEPS * (command == "sample")
         yield time.process_time() if command == "cpu" else [sample(*node) for node in nodes]
 
 

@@ -2,7 +2,8 @@
 
 These records are also the wire format between exporters. A new field travels with no other edit:
 give it a default, and a bounded type such as `Count` or `Seconds`. Never rename or remove one,
-because the first release needs every field that it knows.
+because the first release needs every field that it knows. A gatherer makes thousands of records a
+second, and they hold no cycles, so `gc=False` spares the garbage collector from visiting them.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class Collective(NamedTuple):
     bytes: int | None
 
 
-class GroupState(Struct, frozen=True):
+class GroupState(Struct, frozen=True, gc=False):
     """One rank's progress in one process group. Sends and receives are not counted."""
 
     name: str
@@ -86,7 +87,7 @@ class GroupStep(NamedTuple):
     bytes: int
 
 
-class StepRecord(Struct, frozen=True):
+class StepRecord(Struct, frozen=True, gc=False):
     """One timed step. Waiting that was hidden behind GPU work is left out."""
 
     number: int
@@ -105,13 +106,13 @@ class Spread(NamedTuple):
     high: Seconds
 
 
-class GroupStats(Struct, frozen=True):
+class GroupStats(Struct, frozen=True, gc=False):
     name: str
     wait: Spread
     usual_wait: Seconds | None = None  # the lowest median so far, for the same bytes per step
 
 
-class StepStats(Struct, frozen=True):
+class StepStats(Struct, frozen=True, gc=False):
     """Medians and spreads of a rank's last few seconds of steps."""
 
     steps: Count
@@ -126,7 +127,7 @@ class StepStats(Struct, frozen=True):
     in_graphs: bool = False
 
 
-class RankState(Struct, frozen=True):
+class RankState(Struct, frozen=True, gc=False):
     rank: Count
     life: Life = "running"
     node: str = ""  # the host name

@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.nccl.gpu import busy
 
@@ -37,9 +38,15 @@ def layers(milliseconds):
     return nn.Sequential(*(Layer(milliseconds / LAYERS) for _ in range(LAYERS)))
 
 
-def ddp_model(milliseconds):
+class Checkpointed(nn.Sequential):
+    def forward(self, tensor):
+        return checkpoint(super().forward, tensor, use_reentrant=True)
+
+
+def ddp_model(milliseconds, checkpointed=False):
     """Each layer is one bucket."""
-    return nn.parallel.DistributedDataParallel(layers(milliseconds), bucket_cap_mb=8)
+    model = Checkpointed(layers(milliseconds)) if checkpointed else layers(milliseconds)
+    return nn.parallel.DistributedDataParallel(model, bucket_cap_mb=8)
 
 
 def fsdp_model(milliseconds):

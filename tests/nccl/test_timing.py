@@ -89,6 +89,20 @@ def test_a_collective_that_ended_before_its_wait_has_no_duration(jobs):
 def test_a_step_that_waits_in_a_way_that_we_do_not_see_is_not_reported(jobs):
     for result in both_ranks(jobs, "by_its_future"):
         assert (result["count"], result["step"]) == (0, None)
+    for result in both_ranks(jobs, "partly_by_its_future"):
+        assert (result["count"], result["step"]) == (1, None)
+
+
+def test_a_barrier_before_the_rank_has_chosen_its_gpu_does_not_end_the_timing(jobs):
+    job = jobs["barrier_before_the_device_is_chosen"]
+    assert job.results
+    if not job.pages:
+        pytest.skip("this needs two GPUs")
+    assert [5 in page.timed_steps for page in job.pages] == [True, True]
+
+
+def test_the_compiler_leaves_the_hook_on_replays_alone(jobs):
+    assert max(jobs["replay_in_compiled_code"].results) <= 3
 
 
 def test_a_barrier_does_not_count_the_gpus_backlog(jobs):
@@ -101,8 +115,9 @@ def test_a_barrier_does_not_count_the_gpus_backlog(jobs):
         assert late < early < 150
 
 
-def test_each_of_ddps_buckets_is_timed_and_only_the_last_holds_the_step_up(rig, jobs):
-    early, late = jobs["ddp"].results
+@pytest.mark.parametrize("name", ["ddp", "ddp_with_reentrant_checkpoints"])
+def test_each_of_ddps_buckets_is_timed_and_only_the_last_holds_the_step_up(rig, jobs, name):
+    early, late = jobs[name].results
     assert early["count"] == late["count"] == 4
     assert waited_ms(early) - waited_ms(late) == about(LATE_MS, rig)
     if not rig.is_real:

@@ -15,7 +15,15 @@ from gpuvitals.probe.collectives import operators, sampling
 from tests.nccl import gpu
 from tests.nccl.gpu import busy, payload
 from tests.nccl.models import ddp_model
-from tests.probe.scenarios.runner import RANK, main, own_page, scenario, tiny_optimizer, until
+from tests.probe.scenarios.runner import (
+    RANK,
+    join_group,
+    main,
+    own_page,
+    scenario,
+    tiny_optimizer,
+    until,
+)
 
 LATE_MS, WIRE_MS = 40, 10
 PEER = 1 - RANK
@@ -142,6 +150,7 @@ def every_way_to_wait():
         "hidden": lambda: beside_compute(whole, 100),
         "half_hidden": lambda: beside_compute(whole, 30),
         "by_its_future": lambda: dist.all_reduce(whole, async_op=True).get_future().wait(),
+        "partly_by_its_future": lambda: (bodies["by_its_future"](), dist.all_reduce(half)),
     }
     return {name: bench.measure(body) for name, body in bodies.items()}
 
@@ -158,10 +167,11 @@ def barriers():
     torch.cuda.synchronize()
 
 
-def ddp_step(**variables):
+def ddp_step(checkpointed=False, **variables):
     os.environ.update(variables)
     bench = Bench()
-    model, batch = ddp_model(milliseconds=240), torch.zeros(4, 1024, device="cuda")
+    model, batch = ddp_model(240, checkpointed), torch.zeros(4, 1024, device="cuda")
+    batch.requires_grad_(checkpointed)
     for _ in range(4):
         model(batch).sum().backward()
     return bench.measure(lambda: model(batch).sum().backward())
@@ -170,6 +180,11 @@ def ddp_step(**variables):
 @scenario
 def ddp():
     return ddp_step()
+
+
+@scenario
+def ddp_with_reentrant_checkpoints():
+    return ddp_step(checkpointed=True)
 
 
 @scenario
@@ -299,6 +314,41 @@ def progress_of_a_blocked_host():
     torch.cuda.synchronize()
     until(lambda: own_page().groups[0]["pending"] == own_page().header["blocked_since"] == 0)
     return seen
+
+
+@scenario
+def barrier_before_the_device_is_chosen():
+    if torch.cuda.device_count() < 2:
+        return
+    sampling.BURST_STEPS = 10**6
+    watch()
+    join_group("nccl")
+    dist.barrier()
+    torch.cuda.set_device(RANK)
+    step, flag = tiny_optimizer().step, payload(0.001)
+    for _ in range(6):
+        dist.all_reduce(flag)
+        step()
+    torch.cuda.synchronize()
+
+
+@scenario
+def replay_in_compiled_code():
+    """Returns the frames that were compiled. One of ours among them would be compiled often."""
+    step, tensor, graph = start(), payload(0.001), torch.cuda.CUDAGraph()
+    step()
+    with torch.cuda.graph(graph):
+        busy(1)
+
+    @torch.compile(backend="eager")
+    def replay(tensor):
+        tensor = tensor + 1
+        graph.replay()
+        return tensor + 1
+
+    for _ in range(20):
+        replay(tensor)
+    return torch._dynamo.utils.counters["frames"]["total"]
 
 
 @scenario

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import math
 import os
 import struct
@@ -157,3 +158,12 @@ def test_a_full_or_read_only_tmpfs_is_an_error_and_not_a_bus_error(tmp_path, opt
     result = subprocess.run([*command, sys.executable, OPEN_A_PAGE], capture_output=True, text=True)
     assert cause in result.stderr.splitlines()[-1]
     assert result.stdout == ""
+
+
+def test_no_collection_starts_while_the_threads_are_listed():
+    """Before Python 3.12 it would run finalizers under the interpreter's lock on that list."""
+    is_enabled = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "_current_frames", lambda: is_enabled.append(gc.isenabled()) or {})
+        stacks.all_threads()
+    assert (is_enabled, gc.isenabled()) == ([sys.version_info >= (3, 12)], True)

@@ -146,3 +146,11 @@ def test_the_collectors_pauses_add_up_in_a_named_slot(jobs):
 
 def test_a_signal_that_arrives_during_a_collection_still_reaches_the_job(jobs):
     assert jobs["interrupted_during_a_collection"].result == "interrupted"
+
+
+def test_an_optimizer_still_compiles_into_a_full_graph(jobs):
+    assert jobs["optimizer_in_a_full_graph"].result == 0.5
+
+
+def test_a_kernel_that_another_thread_uses_is_never_freed(jobs):
+    assert jobs["collectives_from_another_thread"].result == [True, False]

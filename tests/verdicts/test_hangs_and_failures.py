@@ -309,3 +309,41 @@ def test_the_numbers_of_a_rank_that_holds_the_gil_are_too_old_to_blame_its_gpu()
     stale = on_gpu(1, group((0, 1), 9, 7, started=7, pending=True), heartbeat_seconds=60)
     peer = on_gpu(0, group((0, 1), 12, 9, started=10, pending=True))
     assert said(judge([peer, stale], 2)) == ("hung", (1,), "compute")
+
+
+def judged_in_turn(*samples):
+    judgement = judge(samples[0], len(samples[0]))
+    for ranks in samples[1:]:
+        judgement = judge(ranks, len(ranks), stall=judgement.stall)
+    return said(judgement)
+
+
+def timed_out_on_gloo(rank):
+    """Its recorder has counted the failed collective as completed, which looks like progress."""
+    return ended(rank, "crashed", 0.1, "RuntimeError", group(ALL, 10, 10))
+
+
+def test_a_timeout_is_judged_by_the_stall_before_it():
+    after = [timed_out_on_gloo(0), stalled(1, ABSENT, idle=13), timed_out_on_gloo(2)]
+    assert judged_in_turn(rank_1_absent(idle=12), after) == ("failed", (1,), "compute")
+
+
+def test_a_stopped_rank_keeps_its_cause_once_it_has_been_killed():
+    stall = rank_1_absent(idle=12, life="stopped", heartbeat_seconds=12)
+    after = [timed_out_on_gloo(0), ended(1, "killed", 14), timed_out_on_gloo(2)]
+    assert judged_in_turn(stall, after) == ("failed", (1,), "stopped")
+
+
+def test_a_stuck_gpu_stays_the_cause_when_its_own_watchdog_is_the_first_to_abort():
+    peer, stuck = (group((0, 1), 12, 9, started=n, pending=True) for n in (10, 9))
+    aborted = replace(killed(1, 0.1, "SIGABRT"), groups=(stuck,), blocked_seconds=13)
+    assert said(judge([stalled(0, peer, idle=13), aborted], 2)) == ("failed", (1,), "gpu")
+
+
+def test_a_stall_that_has_ended_or_whose_cause_crashes_explains_no_death():
+    crashed = ended(1, "crashed", 0.1, "OSError")
+    at_once = [stalled(0, INSIDE, idle=13), crashed, stalled(2, INSIDE, idle=13)]
+    assert judged_in_turn(rank_1_absent(idle=12), at_once) == ("failed", (1,), "exited")
+    later = [killed(0, 0.1, "SIGKILL"), *rank_1_absent(idle=0.2)[1:]]
+    samples = (rank_1_absent(idle=12), rank_1_absent(idle=0.1), later)
+    assert judged_in_turn(*samples) == ("failed", (0,), "exited")

@@ -215,3 +215,12 @@ def test_the_pace_expires_when_steps_stop():
     steps.run(40)
     assert steps.tracker.update(steps.now + 30, []) is not None
     assert steps.tracker.update(steps.now + 61, []) is None
+
+
+@pytest.mark.parametrize(("work_grown", "cause"), [(0.001, "network"), (0.05, None)])
+def test_a_pipeline_whose_step_grows_with_no_more_work_has_a_slow_network(work_grown, cause):
+    def stage(rank):
+        state = stepping(rank, {}, step=0.5, sends=0.3, work_grown=work_grown)
+        return replace(state, pace=replace(state.pace, step_grown=0.1))
+
+    assert said(judge([stage(0), stage(1)], 2))[1:] == ((), cause)

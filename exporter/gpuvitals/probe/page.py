@@ -273,12 +273,12 @@ class PageWriter:
             cell = at + _GROUPS + STEP_GROUP_WORDS * slot
             words[cell], words[cell + 1] = step.groups.get(slot, (0, 0))
         words[at + _NUMBER] = step.number
-        words[_TIMED_STEPS] += 1
         words[Header.TIMED_LOADER_WAIT] += step.loader_wait + hidden_loader_wait
         words[Header.TIMED_HIDDEN_LOADER_WAIT] += hidden_loader_wait
         if not step.graph_time:  # Otherwise the share that went to collectives is not known.
             words[_TIMED_STEP_TIME] += step.duration
             words[_TIMED_COLLECTIVE_TIME] += step.collective_time
+        words[_TIMED_STEPS] += 1  # Last, so that a reader finds the sums with it.
 
     def exited(self, code: int, now: int, exception: str | None = None) -> None:
         """`exception` is a type's name, never its message, which may hold the job's data."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from types import FrameType, TracebackType
@@ -13,8 +14,23 @@ _OWN_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _OUTERMOST_KEPT = 6  # Deep in a model, the job's own script is still of interest.
 
 
+def all_threads() -> dict[int, FrameType]:
+    """Each thread's innermost frame.
+
+    Before Python 3.12 this call can start a garbage collection while it holds the lock on the list
+    of threads. A finalizer that then lets another thread start or end deadlocks the process.
+    """
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return sys._current_frames()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        gc.enable()
+
+
 def of_thread(ident: int | None) -> list[Frame]:
-    return of_frame(sys._current_frames().get(ident or 0))
+    return of_frame(all_threads().get(ident or 0))
 
 
 def of_frame(frame: FrameType | None) -> list[Frame]:

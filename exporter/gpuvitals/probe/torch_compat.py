@@ -71,6 +71,26 @@ def compiler_disabler(dynamo: Any) -> Function:
     return mark
 
 
+def unless_fullgraph(hook: Function, mark: Function) -> Function:
+    """Makes the optimizer hook drop out of a `fullgraph=True` trace, which it would fail."""
+    dynamo = sys.modules[COMPILER_MODULE]
+    if mark is dynamo.disable:
+        return hook
+    is_compiling = _torch().compiler.is_compiling
+
+    @dynamo.assume_constant_result  # type: ignore[untyped-decorator]
+    def allows_no_break() -> bool:
+        tracer = dynamo.symbolic_convert.InstructionTranslator.current_tx()
+        return bool(getattr(tracer, "one_graph", False))
+
+    def traceable(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not (is_compiling() and allows_no_break()):
+            hook(optimizer, args, kwargs)
+
+    del mark(traceable)._torchdynamo_disable  # It is never compiled alone, but may be inlined.
+    return traceable
+
+
 # The dispatcher.
 
 WAIT_TENSOR = "_c10d_functional::wait_tensor"  # How functional collectives are awaited.

@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from gpuvitals.probe import watch
+from gpuvitals.probe.collectives import sampling
 from tests.probe.scenarios.runner import (
     attachment,
     join_group,
@@ -350,6 +351,35 @@ def interrupted_during_a_collection():
 class SignalAtStop:
     start = None
     stop = property(functools.partial(next, map(_thread.interrupt_main, [signal.SIGINT])))
+
+
+@scenario
+def optimizer_in_a_full_graph():
+    class Decay(torch.optim.Optimizer):
+        def step(self):
+            self.param_groups[0]["params"][0].data.mul_(0.5)
+
+    watch()
+    weight = torch.nn.Parameter(torch.ones(1))
+    optimizer = Decay([weight], {})
+    torch.compile(lambda: optimizer.step(), backend="eager", fullgraph=True)()
+    return weight.item()
+
+
+@scenario
+def collectives_from_another_thread():
+    """That thread has no frame of torch's, so nothing else shows that it may be in a kernel."""
+    watch()
+    join_group()
+    side, optimizer = dist.new_group(), tiny_optimizer()
+    helper = threading.Thread(target=lambda: side.allreduce([torch.ones(1)]).wait())
+    helper.start()
+    helper.join()
+    dist.broadcast(torch.ones(1), 0)
+    sampling.BUDGET = sampling.OPENING_STEPS = sampling.BURSTS = 0
+    train(range(20), optimizer)
+    is_intercepted = torch._C._dispatch_has_kernel_for_dispatch_key
+    return [is_intercepted(f"c10d::{op}", "BackendSelect") for op in ("allreduce_", "broadcast_")]
 
 
 @scenario

@@ -151,7 +151,8 @@ class JobWatch:
             remote = tuple(rank for peer in peers for rank in peer.ranks(now))
             seen = {rank.rank for rank in (*local, *remote)}
             vanished = {n for peer in peers if peer.vanished(now) for n in peer.node.ranks} - seen
-            judgement = judge((*local, *remote), job.world_size, self._rules, previous, vanished)
+            ranks, stall = (*local, *remote), self._result[0].stall
+            judgement = judge(ranks, job.world_size, self._rules, previous, vanished, stall)
             if _is_settled(previous) and len(seen) < job.world_size and all(r.ended for r in local):
                 judgement = Judgement(previous)  # Exporters leave with a job, but this stands.
             problems = {peer.node: peer.problem or _unheard(peer, now) for peer in peers}

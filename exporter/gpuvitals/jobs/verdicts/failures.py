@@ -23,6 +23,7 @@ from collections.abc import Collection, Sequence
 
 from gpuvitals.jobs.verdicts.hangs import absence_evidence, blame
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
+from gpuvitals.jobs.verdicts.stalls import Stall, stall_seconds
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import Absence, WaitGraph, skipped
 from gpuvitals.jobs.verdicts.wording import also, duration, location, names, rank_list, who
@@ -32,12 +33,10 @@ _ASKED_TO_END = ("SIGTERM", "SIGINT", "SIGHUP", "KeyboardInterrupt")
 _TOGETHER_SECONDS = 0.35  # This is a little more than a heartbeat.
 _PRECISELY_TOGETHER_SECONDS = 0.02
 _TEARDOWN_SECONDS = 10.0  # A dying process may close its sockets this long before it is gone.
-_TIMEOUT_SECONDS = 2.0
-_TIMEOUT_STEPS = 5
 
 
 def failure(
-    ranks: Sequence[RankState], world_size: int, vanished: Collection[int]
+    ranks: Sequence[RankState], world_size: int, vanished: Collection[int], stall: Stall = ()
 ) -> Verdict | None:
     """`vanished` are the ranks of nodes that answered before and no longer do."""
     if not any(rank.ended for rank in ranks):
@@ -49,10 +48,10 @@ def failure(
         return None
     lost_ratio = None if all(rank.ended for rank in ranks) else 1.0
     victims = [rank for rank in dead if _is_victim(rank, graph)]
-    timed_out = [rank for rank in _earliest(dead) if _timed_out(rank, graph)]
-    if timed_out and not left_early:
-        lead = f"{who(timed_out[0])} ended during a hang: "
-        return blame(graph, len(ranks) >= world_size).verdict("failed", lead, (), lost_ratio)
+    in_stall = WaitGraph(stall) if stall else graph
+    if not left_early and (timed_out := _timed_out(dead, in_stall, bool(stall))):
+        lead = f"{who(timed_out)} ended during a hang: "
+        return blame(in_stall, len(ranks) >= world_size).verdict("failed", lead, (), lost_ratio)
     culprits = _first_to_fail(dead, left_early, victims)
     cancelled = len(culprits) == len(ranks) and any(r.error in _ASKED_TO_END for r in culprits)
     if culprits and (world_size == 1 or (len(culprits) < world_size and not cancelled)):
@@ -86,13 +85,18 @@ def _is_victim(rank: RankState, graph: WaitGraph) -> bool:
     return rank.error.startswith("Dist") or (failed and rank.rank in graph.waiting)
 
 
-def _timed_out(first: RankState, graph: WaitGraph) -> bool:
-    """Whether the first to die had long been waiting, which makes its death a symptom."""
-    pause = min(rank.longest_pause_seconds for rank in graph.ranks)
-    step = first.pace.step_seconds if first.pace else pause
-    # The abort that ends a wait on NCCL lets the host move on, but completes nothing.
-    waited = max(first.idle_seconds, first.blocked_seconds) - _age(first)
-    return first.rank in graph.waiting and waited > max(_TIMEOUT_SECONDS, _TIMEOUT_STEPS * step)
+def _timed_out(dead: list[RankState], graph: WaitGraph, saw_stall: bool) -> RankState | None:
+    """Returns the first to die if it had long been waiting, which makes its death a symptom."""
+    limit = stall_seconds(graph.ranks)
+    # Without a precise moment, a rank that fell silent seems to have ended when it did.
+    silent = {rank.rank for rank in graph.ranks if rank.silent and not rank.ended}
+    for rank in _earliest([r for r in dead if r.ended_precisely or r.rank not in silent]):
+        was_idle = saw_stall or rank.idle_seconds - _age(rank) > limit
+        # The abort that ends a wait on NCCL lets the host move on, but completes nothing.
+        was_blocked = rank.blocked_seconds - _age(rank) > limit
+        if was_blocked or (was_idle and rank.rank in graph.waiting):
+            return rank
+    return None
 
 
 def _first_to_fail(

@@ -11,6 +11,7 @@ from gpuvitals.jobs.verdicts import failures, hangs, stragglers
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
+from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
 from gpuvitals.jobs.verdicts.wording import duration, rank_list
@@ -27,10 +28,15 @@ def judge(
     rules: Rules = DEFAULT_RULES,
     previous: Verdict | None = None,
     vanished: Collection[int] = (),
+    stall: Stall = (),
 ) -> Judgement:
-    """`previous` steadies a verdict near its threshold. `vanished` ranks were in sight before."""
+    """`previous` steadies a verdict near its threshold, and `stall` is the last judgement's.
+
+    `vanished` ranks were in sight before.
+    """
     ranks = sorted(ranks, key=lambda rank: rank.rank)
-    judgement = _judge(ranks, world_size, rules, previous, vanished)
+    stall = last_stall(ranks, stall)
+    judgement = replace(_judge(ranks, world_size, rules, previous, vanished, stall), stall=stall)
     if len(ranks) >= world_size:
         return judgement
     unseen = rank_list(set(range(min(world_size, MAX_RANKS))) - {rank.rank for rank in ranks})
@@ -49,11 +55,12 @@ def _judge(
     rules: Rules,
     previous: Verdict | None,
     vanished: Collection[int],
+    stall: Stall,
 ) -> Judgement:
     if not ranks:
         return Judgement(Verdict("unknown", "no rank is in sight"))
     live = [rank for rank in ranks if not rank.ended]
-    if verdict := failures.failure(ranks, world_size, vanished):
+    if verdict := failures.failure(ranks, world_size, vanished, stall):
         return Judgement(verdict)
     if not live:
         steps = max(rank.steps for rank in ranks)
@@ -67,9 +74,11 @@ def _judge(
     groups = stragglers.paced_groups(live)
     lateness = stragglers.lateness(groups, world_size)
     was_slow = previous if previous and previous.state == "straggler" else None
+    was_network = bool(was_slow and was_slow.cause == "network")
     verdict = (
         stragglers.straggler(lateness, rules, set(was_slow.ranks if was_slow else ()))
-        or stragglers.slow_network(groups, rules, bool(was_slow and was_slow.cause == "network"))
+        or stragglers.slow_network(groups, rules, was_network)
+        or stragglers.slow_transfers(live, world_size, rules, was_network)
         or _no_fault(live, world_size, rules, others)
     )
     return Judgement(verdict, {rank: late.seconds for rank, late in lateness.items()})

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from gpuvitals.jobs.verdicts.state import Count, Stack
+from gpuvitals.jobs.verdicts.state import Count, RankState, Stack
 
 MAX_CULPRITS = 1024
 MAX_EVIDENCE = 16
@@ -36,3 +36,4 @@ class Verdict(Struct, frozen=True):
 class Judgement(Struct, frozen=True):
     verdict: Verdict
     lateness: Mapping[int, float] = {}  # seconds per step, by rank
+    stall: tuple[RankState, ...] = ()  # for the next judgement; see stalls.py

@@ -232,3 +232,26 @@ def slow_network(groups: Groups, rules: Rules, named: bool) -> Verdict | None:
         group=group_name(least.group),
         lost_ratio=_share(excess, least.pace),
     )
+
+
+def slow_transfers(
+    ranks: Sequence[RankState], world_size: int, rules: Rules, named: bool
+) -> Verdict | None:
+    """A pipeline waits much by design. Its step has grown, though no rank's own work has."""
+    paces = [rank.pace for rank in ranks if rank.pace and not rank.pace.in_graphs]
+    if len(paces) < world_size or not all(rank.pipelined for rank in ranks):
+        return None
+    pace = min(paces, key=lambda pace: pace.step_grown or 0.0)
+    grown, most_work = pace.step_grown or 0.0, max(pace.work_grown for pace in paces)
+    limit = max(rules.late_seconds, rules.network_share * pace.step_seconds)
+    limit = max(limit, most_work / rules.network_work_grown)
+    if grown < limit * (rules.still_late if named else 1):
+        return None
+    return Verdict(
+        "straggler",
+        f"communication takes {duration(grown)} longer each step and no stage is slower: look at "
+        "the network",
+        cause="network",
+        evidence=(f"no rank's own work has grown by more than {duration(most_work)} a step",),
+        lost_ratio=_share(grown, pace),
+    )

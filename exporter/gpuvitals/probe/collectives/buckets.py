@@ -45,8 +45,7 @@ class Buckets:
 
     def issued(self, call: DeviceCall, tensor: Any, work: Any) -> None:
         """Call for each asynchronous collective of a backward pass."""
-        # The reducer runs on autograd's own thread, with no Python code around it.
-        if not self._reducers or of_frame(sys._getframe()) or not _may_enable_timing():
+        if not (self._reducers and _is_called_by_autograd() and _may_enable_timing()):
             return
         known, count = self._sightings.get(id(tensor), (None, 0))
         count = count + 1 if known is not None and known() is tensor else 1
@@ -72,6 +71,12 @@ class Buckets:
             return
         call.ended_by = Mark(call.start_time(call.issue_mark) + nanoseconds)
         call.record_until(call.ended_by.at)
+
+
+def _is_called_by_autograd() -> bool:
+    """No Python code lies between the engine and the reducer, as it does with a hook."""
+    frames = of_frame(sys._getframe())
+    return not frames or "torch/autograd/" in frames[0][0]
 
 
 def _may_enable_timing() -> bool:

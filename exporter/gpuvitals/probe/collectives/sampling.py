@@ -82,7 +82,8 @@ class Sampling:
         if self._step_time_changed() and self._may_burst(step):
             self._bursts.append(step)
             self._burst_until = step + BURST_STEPS - 1
-            self._step_times.clear()
+            # This is the new pace. If the change was only noise, the next is still seen.
+            self._step_times = deque([self._step_times[-1]] * 2, self._step_times.maxlen)
 
     def _step_time_changed(self) -> bool:
         """Two reviews in a row must agree, so that one checkpoint is no change.

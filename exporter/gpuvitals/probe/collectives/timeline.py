@@ -65,9 +65,10 @@ class Timeline:
                     settled.update(wait.calls)
                     for call in wait.calls:
                         by_group.setdefault(call.step_slot, []).append(stalls[wait.awaits][-1])
-        if self.calls and not (stalls[Awaits.COLLECTIVES] or stalls[Awaits.ANYTHING]):
-            return None  # The job waits for its collectives in some way that we do not see.
-        in_flight = _in_flight(call for call in self.calls if call not in settled)
+        unsettled = [call for call in self.calls if call not in settled]
+        if not self._may_be_awaited(unsettled):
+            return None
+        in_flight = _in_flight(unsettled)
         for slot, intervals in in_flight.items():
             by_group.setdefault(slot, []).extend(overlap(intervals, stalls[Awaits.ANYTHING]))
         for slot in self.graph_groups:
@@ -82,6 +83,15 @@ class Timeline:
             self._groups(by_group),
             covered(stalls[Awaits.GRAPH]),
         )
+
+    def _may_be_awaited(self, calls: list[Call]) -> bool:
+        """Whether a wait that we saw can stand for these. If not, their waiting went unseen."""
+        # A job that waits here for the last step's collectives will wait for these in the next.
+        if any(wait.awaits is Awaits.COLLECTIVES and not wait.calls for wait in self.waits):
+            return True
+        ends = [w.end.made_at for w in self.waits if w.awaits is Awaits.ANYTHING and w.end]
+        issues = [c.issue_mark.made_at for c in calls if c.issue_mark and c.operator.op != "send"]
+        return not issues or max(issues) <= max(ends, default=0)
 
     def _groups(self, waits: dict[int | None, list[Interval]]) -> dict[int, tuple[int, int]]:
         sizes: dict[int | None, int] = {}

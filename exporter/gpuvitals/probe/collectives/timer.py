@@ -23,6 +23,8 @@ from .timeline import Awaits, Timeline, Wait
 _READ_EVERY = 100_000_000  # Within a step, so that a loop with no steps is reported too.
 _MAX_UNFINISHED_STEPS = 2048
 _MAX_AWAITABLE = 65536
+_CALLS_TO_MOVE = 3  # A barrier before the rank has chosen its GPU looks like a collective on GPU 0.
+_UNSEEN_WAIT = "a step in which the job waits for a collective out of our sight is not reported"
 _OWN_COST = int(Header.OWN_COST)
 
 
@@ -40,7 +42,7 @@ class Timer:
         self._batches: dict[int, list[DeviceCall]] = {}  # By process group, while it coalesces.
         self._enclosing: tuple[int, Wait] | None = None  # With its thread.
         self._backward: tuple[int, list[Call]] | None = None  # With the pass's number.
-        self._next_read = 0
+        self._next_read = self._calls_elsewhere = 0
         self._reading = threading.Lock()
 
     def open_step(self, number: int, has_start: bool = True) -> None:
@@ -58,12 +60,18 @@ class Timer:
             self._unfinished.append(step)
 
     def follows(self, ordinal: int) -> bool:
-        """Whether the clock is that of this GPU. A rank's first collective chooses it."""
+        """Whether the clock is that of this GPU. It moves to where the collectives are."""
         if self.clock.ordinal == ordinal:
+            self._calls_elsewhere = 0
             return True
         if self.step is not None:
             self.step.whole = False
-        if self.clock.ordinal is None:
+        self._calls_elsewhere += 1
+        if self.clock.ordinal is None or self._calls_elsewhere >= _CALLS_TO_MOVE:
+            self.read_and_release()
+            self._unread.clear()
+            self._unfinished.clear()
+            self.skip_call()
             self.clock = DeviceClock(self._process.torch, self._guard, ordinal)
         return self.clock.ordinal == ordinal
 
@@ -173,6 +181,8 @@ class Timer:
                 step = self._unfinished.popleft()
                 if summary := step.summary():
                     self._page.add_timed_step(summary, step.host_loader_wait - summary.loader_wait)
+                elif step.end is not None:
+                    self._process.parts.on("collectives", _UNSEEN_WAIT)
         finally:
             self._reading.release()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from time import thread_time_ns
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..cuda.captures import CaptureGuard
 from ..formats.layout import UNKNOWN, Header
 from ..page import PageWriter
 from ..process import Process
+from ..torch_compat import backward_pass
 from .buckets import has_one_work_queue
 from .call import Call, DeviceCall, HostCall
 from .futures import Futures
@@ -43,6 +45,8 @@ class Collectives:
             self.timer.open_step(1, has_start=False)
 
     def begin(self, operator: Operator, args: tuple[Any, ...]) -> Call | None:
+        if threading.get_ident() != self._process.training_thread and backward_pass() is None:
+            self._dispatcher.note_caller(operator.name)
         payload = args[operator.payload_at]
         tensors = payload if isinstance(payload, list) else (payload,)
         if not tensors or tensors[0].is_meta:  # The compiler is tracing, and nothing is sent.
@@ -130,7 +134,9 @@ class Collectives:
         began = thread_time_ns()
         if timed and dispatcher.intercept(self._process.training_thread):
             timer.open_step(number)
-        elif not timed and self.groups.all_count_themselves:
+        elif timed:
+            self._process.parts.on("collectives", "another thread's calls kept a step untimed")
+        elif self.groups.all_count_themselves:
             dispatcher.release(self._process.training_thread)
         timer.read()
         timer.spent += thread_time_ns() - began  # The session adds this to the page's own cost.

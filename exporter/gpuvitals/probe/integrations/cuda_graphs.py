@@ -10,6 +10,7 @@ from .base import Integration
 
 class CudaGraphsIntegration(Integration):
     part = "graphs"
+    runs_in_compiled_code = True
 
     def install(self, module: Any) -> None:
         self.recorder.wrap(module.cuda.CUDAGraph, "capture_begin", self._beginning)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .. import torch_compat
 from ..patching import Function
 from .base import Integration
 
@@ -37,7 +38,11 @@ class OptimizerIntegration(Integration):
         for handle in self._handles:
             handle.remove()
         self._handles = (
-            home.register_optimizer_step_pre_hook(recorder.uncompiled(before_step)),
-            home.register_optimizer_step_post_hook(recorder.uncompiled(after_step)),
+            home.register_optimizer_step_pre_hook(self._hidden(before_step)),
+            home.register_optimizer_step_post_hook(self._hidden(after_step)),
         )
         recorder.wrap(home.Optimizer, "__init__", noting_creation)
+
+    def _hidden(self, hook: Function) -> Function:
+        disable = self.recorder.process.patcher.disable_compiler
+        return torch_compat.unless_fullgraph(disable(hook), disable) if disable else hook

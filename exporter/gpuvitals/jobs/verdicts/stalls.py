@@ -1,0 +1,41 @@
+"""Remembers how a job stood before a timeout broke it up.
+
+A timeout destroys the evidence. Waiting ranks raise, or are let go by an abort and run on for a
+moment. gloo counts their failed collectives as completed, and a rank that was stopped is killed.
+So the states from the last sample of the stall are kept, and the failure is judged by those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
+
+Stall = tuple[RankState, ...]
+
+_STALL_SECONDS = 2.0
+_STALL_STEPS = 5
+
+
+def stall_seconds(ranks: Sequence[RankState]) -> float:
+    """Returns how long a wait must be to be no ordinary part of a step."""
+    pause = min(rank.longest_pause_seconds for rank in ranks)
+    step = max((rank.pace.step_seconds for rank in ranks if rank.pace), default=pause)
+    return max(_STALL_SECONDS, _STALL_STEPS * step)
+
+
+def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
+    """Returns the states of the job's stall, or nothing once it has moved on."""
+    if not ranks:
+        return ()
+    limit = stall_seconds(ranks)
+    has_failed = any(rank.life in ("crashed", "killed") for rank in ranks)
+    if not has_failed and all(rank.idle_seconds > limit for rank in ranks):
+        return tuple(ranks)
+    still = {r.rank for r in ranks if max(r.idle_seconds, r.blocked_seconds) > limit}
+    if not (before and still):
+        return ()
+    # Only the ranks that were waiting may have moved. If another has, the stall is over.
+    waiting = WaitGraph(before).waiting
+    return before if all(r.rank in still or r.rank in waiting for r in ranks) else ()

@@ -9,12 +9,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.cluster import images
-from tests.cluster.example_job import ExampleJob
-from tests.cluster.node import Node, until
-from tests.cluster.release import Release
-from tests.cluster.sandbox import Sandbox
-from tests.standin import StandIn
+from tests.integration.cluster import images
+from tests.integration.cluster.example_job import ExampleJob
+from tests.integration.cluster.node import Node, until
+from tests.integration.cluster.release import Release
+from tests.integration.cluster.sandbox import Sandbox
+from tests.support.standin import StandIn
 
 GPUS = 8
 SCRAPE_INTERVAL = 15

@@ -291,7 +291,7 @@ def fixed_costs(options):
 
 def run_on_emulator(options):
     """Runs this benchmark again, in the Python that has torch's CUDA build."""
-    from tests.emulator import Emulator  # The other devices need nothing of the tests.
+    from tests.support.emulator import Emulator  # The other devices need nothing of the tests.
 
     paths = (Path(__file__).parents[1], Path(probe.__file__).parents[2])
     with tempfile.TemporaryDirectory() as folder:

@@ -15,8 +15,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts.judge import judge
-from tests.verdicts.cluster import SimulatedCluster
-from tests.verdicts.nodes import CURRENT, Nodes
+from tests.support.peer_nodes import CURRENT, Nodes
+from tests.support.simulated_cluster import SimulatedCluster
 
 RANKS_PER_NODE = 8
 CULPRIT = 101

@@ -15,7 +15,7 @@ from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 
 ROOT = Path(__file__).resolve().parents[1]
-LIST = ROOT / "tests/interface/promised.txt"
+LIST = ROOT / "tests/integration/interface/promised.txt"
 _VARIABLE = re.compile(r'"((?:GPUVITALS|DCGM|KUBERNETES)_[A-Z_]+)"')
 _INTERNAL_VARIABLES = {"GPUVITALS_RUN_ID"}
 

@@ -22,7 +22,7 @@ from gpuvitals.jobs.peers import coordinator
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY
-from tests.emulator import Emulator
+from tests.support.emulator import Emulator
 
 _WIRE_MB_S = 400  # A block's gradients then take 10 ms.
 _LONGEST_RUN = 150  # Seconds.

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import gpuvitals
 from benchmarks.accuracy import network
 from benchmarks.accuracy.layouts import LAYOUTS, WIDTH, Model, compute
-from tests.emulator import truth
+from tests.support.emulator import truth
 
 _EVALUATION_BATCHES = 12
 _EVALUATION_BATCH_SECONDS = 0.6

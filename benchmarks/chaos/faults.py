@@ -11,9 +11,9 @@ import psutil
 
 from benchmarks.ranks import Job
 from gpuvitals.http.server.limits import MAX_CONNECTIONS
-from tests.standin.boards import MIB, Mig
 from tests.support.exporter import WEBSOCKET_UPGRADE
 from tests.support.kubelet import pod
+from tests.support.standin.boards import MIB, Mig
 
 CALLS = ("*", "nvmlDeviceGetPowerUsage", "nvmlDeviceGetComputeRunningProcesses", "cu*")
 

@@ -12,9 +12,9 @@ import psutil
 
 from benchmarks.chaos.faults import FaultInjector, WallClock
 from benchmarks.chaos.watch import Watch, check_levelled_off
-from tests.standin import StandIn
 from tests.support.exporter import Exporter
 from tests.support.kubelet import Kubelet
+from tests.support.standin import StandIn
 
 INTERVAL, TIMEOUT = 0.1, 1.0
 SECONDS_TO_RECOVER = 60

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from benchmarks.ranks import Job
-from tests.standin import StandIn
-from tests.standin.boards import MIB, Mig, Process
 from tests.support.exporter import WEBSOCKET_UPGRADE, Metrics, isolated_env
 from tests.support.kubelet import Kubelet, pod
+from tests.support.standin import StandIn
+from tests.support.standin.boards import MIB, Mig, Process
 
 GPUS = 8
 _DRAIN = "import json, select, os, sys; fds = json.loads(sys.argv[1])\n" + (

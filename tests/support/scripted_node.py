@@ -1,4 +1,4 @@
-from tests.standin import StandIn
+from tests.support.standin import StandIn
 
 GIB = 2**30
 # Linux hands out only pids below this one, so it belongs to no real process.

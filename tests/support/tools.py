@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+RANK_PROCESS = Path(__file__).with_name("rank_process.py")  # A rank that needs no torch.
 
 
 def unavailable(reason):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpuvitals.cli.flags import FLAGS, add_flags, fields_from
 from gpuvitals.launcher.command import Command, end_like
-from gpuvitals.probe import LAUNCH_METHODS, probed_environment
+from gpuvitals.probe import probed_environment
+from gpuvitals.probe.cuda import LAUNCH_METHODS
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
 
@@ -153,7 +154,8 @@ def _summary(
     folder = page_folder(environ)
     if not (os.path.isdir(folder) and os.listdir(folder)):
         return []
-    from gpuvitals.ui.summary import closing_jobs, describe
+    from gpuvitals.launcher.closing import closing_jobs
+    from gpuvitals.ui.summary import describe
 
     jobs = closing_jobs(settings, folder, environ["GPUVITALS_RUN_ID"], may_linger)
     return list(describe(jobs, blame))

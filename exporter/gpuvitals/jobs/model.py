@@ -79,12 +79,9 @@ class Rank:
     breakdown_before_window: Breakdown
     collectives: Mapping[str, int]  # By group: all of them, timed or not.
     memory: tuple[TorchMemory, ...]
-    out_of_memory_events: int
     parts: tuple[Part, ...]
-    overhead_seconds: float
     overhead_ratio: float | None  # Of the time since the probe started.
     stride: int  # Collectives are watched on one step in this many.
-    dropped: int
 
     @cached_property
     def recent(self) -> Mapping[SeriesKey, Totals]:

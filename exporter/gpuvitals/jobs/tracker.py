@@ -82,12 +82,9 @@ class RankTracker:
             breakdown_before_window=before[1],
             collectives=collectives,
             memory=self._memory(gpus),
-            out_of_memory_events=header[Header.OUT_OF_MEMORY],
             parts=text.parts,
-            overhead_seconds=header[Header.OWN_COST] / 1e9,
             overhead_ratio=min(header[Header.OWN_COST] / lifetime, 1.0) if lifetime > 0 else None,
             stride=max(header[Header.STRIDE], 1),
-            dropped=header[Header.DROPPED],
         )
 
     def cuda_memory(self, now: Moment) -> Iterator[tuple[str, CudaMemory]]:

@@ -13,13 +13,12 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 BOOTSTRAP_DIR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
-LAUNCH_METHODS = ("auto", "canary", "cupti", "off")
 
 
 def watch() -> None:
     """Starts the probe in this process, now or when it imports torch. Never raises."""
     if os.environ.get("GPUVITALS_DISABLE", "") in ("", "0"):
-        from .hooking import attach_once
+        from .startup import attach_once
 
         attach_once()
 

@@ -12,9 +12,6 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# On `sys`, because the bootstrap and `gpuvitals.watch()` load separate copies of this package.
-_ATTACHED = "_gpuvitals_probe_attached"
-
 
 def warn(message: str) -> None:
     """Bypasses `warnings` and `sys.stderr`, which the job may have made fatal, or locked."""
@@ -22,20 +19,6 @@ def warn(message: str) -> None:
         os.write(2, f"gpuvitals: {message}\n".encode(errors="replace"))
     except OSError:
         return
-
-
-def attach_once() -> None:
-    if not hasattr(sys, _ATTACHED):
-        setattr(sys, _ATTACHED, True)
-        after_import("torch", _attach)
-
-
-def _attach(torch: ModuleType) -> None:
-    from .attachment import Attachment
-
-    attachment = Attachment(torch)
-    setattr(sys, _ATTACHED, attachment)
-    attachment.install()
 
 
 def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:

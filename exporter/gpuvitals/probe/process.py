@@ -6,8 +6,7 @@ import threading
 from typing import Any, Callable
 
 from . import torch_compat
-from .collectives.buckets import Buckets
-from .collectives.dispatcher import Dispatcher
+from .dispatcher import Dispatcher
 from .parts import Parts
 from .patching import Patcher
 
@@ -18,7 +17,6 @@ class Process:
         self.parts = Parts()
         self.patcher = Patcher()
         self.dispatcher = Dispatcher()
-        self.buckets = Buckets()
         self.training_thread = threading.main_thread().ident  # Then whichever steps the optimizer.
         self.has_optimizer = False
         self.captures: set[int] = set()  # The CUDA graphs that are being captured.

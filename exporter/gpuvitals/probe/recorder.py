@@ -6,6 +6,7 @@ import os
 import threading
 from typing import Any, Callable
 
+from .collectives.buckets import Buckets
 from .process import Process
 from .session import Session
 
@@ -19,6 +20,7 @@ class Recorder:
     def __init__(self, torch: Any) -> None:
         self.torch = torch
         self.process = Process(torch)
+        self.buckets = Buckets()
         self.session: Session | None = None
         self.guarded = self.process.parts.call
         self.wrap, self.uncompiled = self.process.patcher.wrap, self.process.patcher.uncompiled
@@ -39,7 +41,7 @@ class Recorder:
 
     def _begin(self) -> Session | None:
         in_loader_worker = self.torch.utils.data.get_worker_info() is not None
-        return None if in_loader_worker else Session(self.process)
+        return None if in_loader_worker else Session(self.process, self.buckets)
 
     def _forked(self) -> None:
         """The child must not write its parent's page, nor take its parent's rank."""

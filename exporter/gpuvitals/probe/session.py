@@ -13,13 +13,14 @@ import time
 from typing import TYPE_CHECKING, Any, Callable
 
 from . import rendezvous, stacks
+from .collectives.buckets import Buckets
 from .collectives.flight_recorder import FlightRecorderReader
 from .collectives.tracker import Collectives
 from .cuda.captures import CaptureGuard
-from .cuda.graphs import Graphs
 from .cuda.watch import CudaWatch
 from .formats import layout
 from .formats.layout import Header
+from .graphs import Graphs
 from .page import PageWriter
 from .parts import UnavailableError
 from .process import Process
@@ -37,14 +38,14 @@ _OWN_COST = int(Header.OWN_COST)
 
 
 class Session:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, buckets: Buckets) -> None:
         self.process, self.torch, self.parts = process, process.torch, process.parts
         self.rank, self.world_size = _place(self.torch)
         self.page = page = _open_page(_identity(self.torch, self.rank, self.world_size))
         self.parts.report_to(page)
         guard = CaptureGuard(self.torch, process.captures)
         self.cuda = CudaWatch(process, page, guard)
-        self.collectives = Collectives(process, page, guard)
+        self.collectives = Collectives(process, page, guard, buckets)
         self.steps = Steps(process, page, self.collectives, self.cuda)
         self.graphs = Graphs(process, self.collectives, self.steps, guard)
         self._flight_recorder = FlightRecorderReader(page, self.collectives.groups, self.parts)

@@ -1,1 +1,1 @@
-"""HTTP, WebSocket and the page."""
+"""HTTP, WebSocket and the web UI."""

@@ -4,10 +4,10 @@ from gpuvitals.http.server.job_routes import JobRoutes
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
 from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
 from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.http.server.web_ui import WebUiRoutes
 from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
-from gpuvitals.ui.web.files import WebUiRoutes
 
 
 class Routes:

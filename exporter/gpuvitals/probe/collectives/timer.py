@@ -16,6 +16,7 @@ from ..formats.layout import Header
 from ..page import PageWriter
 from ..process import Process
 from ..torch_compat import backward_pass, work_address
+from .buckets import Buckets
 from .call import Call, DeviceCall
 from .clocks import DeviceClock, HostClock, Mark, has_time
 from .timeline import Awaits, Timeline, Wait
@@ -29,14 +30,16 @@ _OWN_COST = int(Header.OWN_COST)
 
 
 class Timer:
-    def __init__(self, process: Process, page: PageWriter, guard: CaptureGuard) -> None:
+    def __init__(
+        self, process: Process, page: PageWriter, guard: CaptureGuard, buckets: Buckets
+    ) -> None:
         self.clock = HostClock()  # A GPU's, from the first collective on one.
         self.step: Timeline | None = None
         self.is_on = False  # Whether the hooks on waits have anything to do.
         self.spent = 0  # CPU time, which is what a longer stride saves.
         self._unread: deque[DeviceCall] = deque()  # Awaited, but the GPU has not got that far.
         self._process, self._page, self._guard = process, page, guard
-        self._buckets = process.buckets
+        self._buckets = buckets
         self._unfinished: deque[Timeline] = deque(maxlen=_MAX_UNFINISHED_STEPS)
         self._awaitable: dict[int, list[Call]] = {}
         self._batches: dict[int, list[DeviceCall]] = {}  # By process group, while it coalesces.

@@ -11,7 +11,7 @@ from ..formats.layout import UNKNOWN, Header
 from ..page import PageWriter
 from ..process import Process
 from ..torch_compat import backward_pass
-from .buckets import has_one_work_queue
+from .buckets import Buckets, has_one_work_queue
 from .call import Call, DeviceCall, HostCall
 from .futures import Futures
 from .groups import Groups
@@ -31,10 +31,12 @@ _OWN_COST, _STRIDE = int(Header.OWN_COST), int(Header.STRIDE)
 
 
 class Collectives:
-    def __init__(self, process: Process, page: PageWriter, guard: CaptureGuard) -> None:
+    def __init__(
+        self, process: Process, page: PageWriter, guard: CaptureGuard, buckets: Buckets
+    ) -> None:
         self.page = page
         self.groups = Groups(process.torch, page)
-        self.timer = Timer(process, page, guard)
+        self.timer = Timer(process, page, guard, buckets)
         self.futures = Futures(process.parts, self.groups)
         self._process, self._dispatcher = process, process.dispatcher
         self._distributed = process.torch.distributed

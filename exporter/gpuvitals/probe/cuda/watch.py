@@ -6,11 +6,12 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from .. import LAUNCH_METHODS, torch_compat
+from .. import torch_compat
 from ..formats.layout import UNKNOWN, Device, Header
 from ..page import PageWriter
 from ..parts import UnavailableError
 from ..process import Process
+from . import LAUNCH_METHODS
 from .canary import Canary
 from .captures import CaptureGuard
 

@@ -19,7 +19,7 @@ class DdpIntegration(Integration):
         def create(model: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(model, *args, **kwargs)
             if reducer := vars(model).get("reducer"):
-                self.recorder.guarded(self.part, self.recorder.process.buckets.add_reducer, reducer)
+                self.recorder.guarded(self.part, self.recorder.buckets.add_reducer, reducer)
             return result
 
         return create

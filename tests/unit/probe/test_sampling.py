@@ -65,18 +65,19 @@ def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     timed = timed_steps(500, lambda step: 300 if onset <= step < 400 else 250, 500)
     for change in (onset, 400):
         assert sum(change <= step < change + 24 for step in timed) >= 12
-    assert len(timed) < 3 * 12 + 6
+    assert sum(step > 40 for step in timed) < 2 * 12 + 6
 
 
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize("onset", [22, 90])
-def test_the_cost_of_timing_neither_starts_a_burst_nor_masks_a_change(hidden, onset):
+def test_the_cost_of_timing_masks_no_change_and_starts_one_burst_at_most(hidden, onset):
+    """The end of the opening steps is a change of pace, if timing them made them longer."""
     timed = timed_steps(
         500, lambda step: 300 if step >= onset else 250, 200, price_each=140, hidden=hidden
     )
     after_opening = [step for step in timed if step > 12]
-    assert len(after_opening) == 12
-    assert all(onset <= step < onset + 24 for step in after_opening)
+    assert len(after_opening) == (12 if hidden else 24)
+    assert all(onset <= step < onset + 32 for step in after_opening[-12:])
 
 
 def test_a_passing_disturbance_leaves_a_burst_for_a_later_fault():
@@ -91,3 +92,19 @@ def test_neither_a_checkpoint_nor_uneven_steps_start_a_burst():
         return 30_000 if step == 200 else 250 * draw.uniform(0.9, 1.1)
 
     assert all(step <= 12 or step % 64 == 0 for step in timed_steps(500, length))
+
+
+@given(st.integers(0, 50))
+def test_ranks_that_pay_different_prices_burst_together_however_noisy_the_job(seed):
+    draw = random.Random(seed)
+    lengths = [draw.choice((280, 280, 350, 600)) * MILLISECOND for _ in range(120)]
+
+    def timed(price):
+        rule, steps, spent = sampling.Sampling(), {1}, 0
+        for ended in range(1, 120):
+            spent += price * MILLISECOND * (ended in steps)
+            if rule.times(ended + 1, 500 * ended, sum(lengths[:ended]), spent):
+                steps.add(ended + 1)
+        return steps
+
+    assert timed(60) == timed(110)

@@ -24,7 +24,6 @@ BURSTS = 6
 BURST_PERIOD = 96  # Strides.
 LEAST_CHANGE = 0.07
 _CHANGE_OVER_NOISE = 4
-_EXACT = 0.98  # A review's step time is exact if no more than the rest went on timing.
 
 # A job with few collectives starts with every step timed, so that a short run is seen whole.
 FEW_COLLECTIVES = 8
@@ -49,8 +48,7 @@ class Sampling:
         self._timed_steps = 0  # Since the last review that had a price.
         self._unpriced = 0
         self._prices: deque[float] = deque(maxlen=3)  # For each collective.
-        # The mean of each review's steps: less the cost of timing, and with it.
-        self._step_times: deque[tuple[float, float]] = deque(maxlen=12)
+        self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
         self._burst_until = BURST_STEPS
         self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
 
@@ -68,7 +66,9 @@ class Sampling:
 
     def _review(self, step: int, steps: int, collectives: int, elapsed: int, spent: int) -> None:
         units = collectives / steps + _FIXED_PART
-        self._step_times.append(((elapsed - spent) / steps, elapsed / steps))
+        # A burst lengthens its own steps, which must not pass for a change.
+        if not (self._bursts and step <= self._burst_until + 1):
+            self._step_times.append(elapsed / steps)
         self._unpriced += spent  # A step's events are read some steps later.
         if self._timed_steps:
             self._prices.append(self._unpriced / self._timed_steps / units)
@@ -76,30 +76,28 @@ class Sampling:
         if step <= OPENING_STEPS and collectives <= FEW_COLLECTIVES * steps:
             self.stride = self.least_stride
         elif self._prices:
-            step_time = _median(low for low, _ in self._step_times)
-            stride = stride_for(_median(self._prices) * units, step_time)
+            stride = stride_for(_median(self._prices) * units, _median(self._step_times))
             self.stride = max(stride, self.least_stride)
-        if self._step_time_changed() and self._may_burst(step):
+        if (change := self._change_of_pace()) and self._may_burst(step):
             self._bursts.append(step)
             self._burst_until = step + BURST_STEPS - 1
-            # This is the new pace. If the change was only noise, the next is still seen.
-            self._step_times = deque([self._step_times[-1]] * 2, self._step_times.maxlen)
+            # The new pace is now the usual one, and is taken to be as uneven as the old.
+            scaled = [time * change for time in list(self._step_times)[:-2]]
+            self._step_times = deque(scaled, self._step_times.maxlen)
 
-    def _step_time_changed(self) -> bool:
-        """Two reviews in a row must agree, so that one checkpoint is no change.
+    def _change_of_pace(self) -> float | None:
+        """The new step time over the old. Two reviews must agree, so a checkpoint is no change.
 
-        Timing lengthens a step that the host sets the pace of, but not one that the GPU does. So a
-        change must hold whether or not its cost is taken off, or timing would itself be a change.
+        This uses nothing but step times, which all ranks share, so that they decide alike.
         """
         if len(self._step_times) <= 3:
-            return False
+            return None
         *earlier, before_last, last = self._step_times
-        earlier = [(low, high) for low, high in earlier if low >= _EXACT * high] or earlier
-        usual_low, usual_high = map(_median, zip(*earlier))
-        noise = _median(abs(low - usual_low) for low, _ in earlier)
-        margin = max(LEAST_CHANGE * usual_low, _CHANGE_OVER_NOISE * noise)
-        lows, highs = zip(before_last, last)
-        return bool(min(lows) > usual_high + margin or max(highs) < usual_low - margin)
+        usual = _median(earlier)
+        noise = _median(abs(time - usual) for time in earlier)
+        margin = max(LEAST_CHANGE * usual, _CHANGE_OVER_NOISE * noise)
+        changed = min(before_last, last) > usual + margin or max(before_last, last) < usual - margin
+        return last / usual if changed and usual else None
 
     def _may_burst(self, step: int) -> bool:
         period = BURST_PERIOD * self.stride

@@ -110,7 +110,7 @@ def _check(args: argparse.Namespace, fields: dict[str, Any], words: list[str]) -
     if "web_config_file" in fields and not args.no_serve:
         from gpuvitals.http.server.security import WebSecurity
 
-        WebSecurity.load(fields["web_config_file"])
+        WebSecurity(fields["web_config_file"])
     if "client_config_file" in fields:
         from gpuvitals.jobs.peers.coordinator import Coordinator
 

@@ -13,6 +13,7 @@ import ipaddress
 import logging
 import os
 import ssl
+import threading
 from collections.abc import Callable, Iterable
 from http.client import HTTPException
 from typing import TYPE_CHECKING, Any, Literal
@@ -58,7 +59,7 @@ class Client:
         self._watch = FileWatch(config_file) if config_file else None
         self._config = _load_config(self._watch) if self._watch else None
         self._peers_allow = tuple(peers_allow)
-        self._reload_problem = ""
+        self._reload_problem, self._reloading = "", threading.Lock()
         self._system_context = functools.cache(ssl.create_default_context)
 
     @property
@@ -119,7 +120,8 @@ class Client:
     ) -> Any:
         """`vet` tells whether an address may get credentials, and raises if it may get nothing."""
         exchange = Exchange(endpoint.prefix + path, timeout, max_bytes)
-        self._reload()
+        with self._reloading:
+            self._reload()
         try:
             trust = {ip: vet(ip) for ip in look_up(endpoint.host).result(timeout)}
             status, body, trusted = self._ask_first(endpoint, trust, exchange)

@@ -31,12 +31,12 @@ class ConnectionPool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: dict[Route, tuple[socket.socket, float]] = {}
+        self._idle: dict[Route, socket.socket] = {}
         self._sweeper = threading.Thread(target=self._sweep, name="connections", daemon=True)
 
     def take(self, route: Route) -> socket.socket | None:
         with self._lock:
-            return self._idle.pop(route)[0] if route in self._idle else None
+            return self._idle.pop(route, None)
 
     def keep(self, route: Route, connection: socket.socket) -> bool:
         # Three quarters of the descriptors are left for pages and for the server's clients.
@@ -47,17 +47,16 @@ class ConnectionPool:
                 return False
             if self._sweeper.ident is None:
                 self._sweeper.start()
-            self._idle[route] = connection, time.monotonic()
+            self._idle[route] = connection
             return True
 
     def _sweep(self) -> None:
-        """Closes each connection that goes unused for a whole period."""
+        """Closes even those in regular use, so that certificates are checked again."""
         while True:
-            start = time.monotonic()
             time.sleep(SWEEP_SECONDS)
             with self._lock:
-                for route in [each for each, (_, used) in self._idle.items() if used < start]:
-                    self._idle.pop(route)[0].close()
+                while self._idle:
+                    self._idle.popitem()[1].close()
 
 
 POOL = ConnectionPool()  # There is one for the process, since descriptors are the process's.

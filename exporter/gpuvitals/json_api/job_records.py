@@ -90,6 +90,7 @@ _LATENCY_KEYS = {
 _SIGNAL_KEYS = {
     row.key: Annotated[(int if row.scale == 1 else float) | None, doc(row.help)] for row in SIGNALS
 }
+del _SIGNAL_KEYS["out_of_memory_events"]  # Every page has it, and it was released as never null.
 
 
 @with_keys(_LATENCY_KEYS | _SIGNAL_KEYS, None)
@@ -105,6 +106,7 @@ class RankJson(Struct):
     phase: Annotated[str, doc("What the rank is doing, or was doing when it ended.")] = OMITTED
     steps: Annotated[int, doc("Steps since the start.")] = OMITTED
     batches: Annotated[int, doc("Batches since the start.")] = OMITTED
+    out_of_memory_events: Annotated[int, doc("Allocations that torch refused.")] = OMITTED
     cuda_launch_method: Annotated[str | None, doc("How launch latency was measured.")] = None
     breakdown: BreakdownJson | None = None
     collectives: Annotated[list[CollectiveJson], doc("By operation and process group.")] = OMITTED

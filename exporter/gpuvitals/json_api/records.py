@@ -39,7 +39,8 @@ def encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A reason may quote a path that is not UTF-8.
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, allow_nan=False)
+        return text.encode(errors="replace")
 
 
 def as_dict(record: Struct) -> Json:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct, convert
+from msgspec import MsgspecError, Struct, convert
 from msgspec.structs import asdict, replace
 
 from gpuvitals.http.client import Client
@@ -14,11 +14,11 @@ from gpuvitals.jobs.pages.totals import Totals
 from gpuvitals.jobs.peers.fetcher import Fetcher, PeerError, Question, garbage
 from gpuvitals.jobs.peers.model import Problem, gaps
 from gpuvitals.jobs.peers.report import Report
-from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.sketch import Sketch
+from gpuvitals.jobs.verdicts.state import Count, Seconds
 from gpuvitals.json_api.job_records import GapJson, JobJson, RankJson
 from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records, verdict_record
-from gpuvitals.json_api.records import OMITTED, copy_as
+from gpuvitals.json_api.records import copy_as
 from gpuvitals.probe.formats.roster import Node
 from gpuvitals.util.text import printable
 
@@ -26,31 +26,28 @@ DEADLINE = 20.0
 _MAX_ITEMS = 512
 _TOO_LATE = Problem("timeout", f"it was not reached within {DEADLINE:g} s", "ask again")
 
-_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-_Seconds = Annotated[float, Meta(ge=0, le=1e9)]
-
 
 class Detail(Struct):
     """What one node adds to the whole job. It is the `detail` of /peer."""
 
-    started_at_unix_ms: _Count
-    ended_at_unix_ms: _Count | None = None
+    started_at_unix_ms: Count
+    ended_at_unix_ms: Count | None = None
     ranks: Sequence[RankJson] = ()
     # Each latency is its samples, their nanoseconds and their sketch.
     latencies: dict[str, Any] = {}
-    breakdown: tuple[_Seconds | None, _Seconds | None, _Seconds] = (None, None, 0.0)
+    breakdown: tuple[Seconds | None, Seconds | None, Seconds] = (None, None, 0.0)
 
     def totals(self) -> list[tuple[str, Totals]]:
         """The latencies that this release knows. Raises ValueError for an invalid one."""
         known = {name: self.latencies[name] for name in LATENCIES if name in self.latencies}
-        rows = convert(known, dict[str, tuple[_Count, _Count, Any]])
+        rows = convert(known, dict[str, tuple[Count, Count, Any]])
         return [
             (name, Totals(samples, nanoseconds, sketch=Sketch.from_json(sketch)))
             for name, (samples, nanoseconds, sketch) in rows.items()
         ]
 
 
-def _own_detail(job: Job) -> Detail:
+def detail_for_peer(job: Job) -> Detail:
     own = job_record(job)
     latencies = {
         name: [totals.count, totals.nanoseconds, totals.sketch.to_json()]
@@ -61,20 +58,13 @@ def _own_detail(job: Job) -> Detail:
     return Detail(own.started_at_unix_ms, own.ended_at_unix_ms, own.ranks, latencies, breakdown)
 
 
-def detail_for_peer(job: Job) -> Detail:
-    """Absent signals are left out, since the first release refuses a null out_of_memory_events."""
-    detail = _own_detail(job)
-    for rank in detail.ranks:
-        for signal in SIGNALS:
-            if getattr(rank, signal.key) is None:
-                setattr(rank, signal.key, OMITTED)
-    return detail
-
-
 def decode_detail(value: object, node: Node) -> Detail:
     """Checks a peer's detail and keeps only the node's own ranks. Raises ValueError."""
-    detail = convert(value, Detail)
-    detail.totals()
+    try:
+        detail = convert(value, Detail)
+        detail.totals()
+    except MsgspecError as error:  # In older versions of msgspec, it is no ValueError.
+        raise ValueError(str(error)) from error
     rows = {row.rank: row for row in _cleaned(detail.ranks)}
     return replace(detail, ranks=[rows[rank] for rank in node.ranks if rank in rows])
 
@@ -100,7 +90,7 @@ def whole_job(job: Job, client: Client) -> JobJson:
     question = Question(job.job_id, view.attempt, min(own), view.loopback_network)
     with closing(Fetcher(client)) as fetcher:
         answers, problems = _ask_all(others, question, fetcher)
-    details = [_own_detail(job), *(detail for _, detail in answers.values())]
+    details = [detail_for_peer(job), *(detail for _, detail in answers.values())]
     # The node with the lowest rank is a sample or two ahead of what this node has heard from it.
     leader = next((node for node in answers if node.ranks[0] < min(own)), None)
     verdict = answers[leader][0].verdict if leader and not view.gatherer else view.verdict

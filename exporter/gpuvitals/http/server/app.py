@@ -27,7 +27,7 @@ def serve(settings: Settings, sampler: Sampler) -> None:
     if settings.web_config_file is not None:
         from gpuvitals.http.server.security import WebSecurity
 
-        security = WebSecurity.load(settings.web_config_file)
+        security = WebSecurity(settings.web_config_file)
     if settings.client_config_file:
         from gpuvitals.http.client_config import load_client_config
 

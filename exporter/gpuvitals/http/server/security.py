@@ -29,16 +29,12 @@ class WebSecurity:
     """Follows the file, and the files that it names, as they change. For one event loop."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Raises UsageError for anything in the file that is wrong or unknown."""
         self._watch = FileWatch(path)
         self._config = parse_web_config(read_settings(path, self._watch))
         self._passwords = PasswordChecker()
         self._bucket_full_at = 0.0
         self.ssl_context = self._config.context and _ForwardingContext.to(self._current_context)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> WebSecurity:
-        """Raises UsageError for anything in the file that is wrong or unknown."""
-        return cls(path)
 
     @property
     def response_headers(self) -> Mapping[str, str]:

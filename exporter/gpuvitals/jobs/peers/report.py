@@ -8,7 +8,6 @@ travel in `more_groups`, and a newer name in `newer_state` or `newer_cause`, whi
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -25,8 +24,6 @@ VERSION = 1
 MAX_BYTES = 2 << 20
 MAX_RANKS = MAX_NODE_RANKS
 _TEXT_LIMITS = dict.fromkeys(("summary", "evidence", "reason", "remedy"), 1000)  # Others have 256.
-# This matches JSON whose strings all have at most 256 printable ASCII characters, and no escape.
-_ONLY_PLAIN_TEXT = re.compile(rb'([^"]*"[ !#-\[\]-~]{0,256}")*[^"]*')
 _FIRST_RELEASE_GROUPS = 32
 _FIRST_RELEASE_NAMES = {
     "state": ("starting", "healthy", "straggler", "hung", "failed", "finished"),
@@ -85,7 +82,7 @@ def decode(value: Any, job_id: str, attempt: int, ranks: Collection[int]) -> Rep
             raise OtherAttemptError
         text = json.encode({key: value[key] for key in Report.__struct_fields__ if key in value})
         sent = json.decode(text)
-        if not _ONLY_PLAIN_TEXT.fullmatch(text):  # Cleaning is slow, and is seldom needed.
+        if not _has_only_plain_text(text):  # Cleaning is slow, and is seldom needed.
             sent = _printable(sent)
         # A rank whose life has a newer name cannot be judged, so it stays out of sight.
         usable = {s["rank"]: s for s in sent.get("ranks", ()) if s.get("life", "running") in LIVES}
@@ -106,6 +103,12 @@ def decode(value: Any, job_id: str, attempt: int, ranks: Collection[int]) -> Rep
 def _with_groups(ranks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Yields the JSON objects that have a list of groups: each rank, and its step statistics."""
     return (owner for rank in ranks for owner in (rank, rank.get("pace")) if owner)
+
+
+def _has_only_plain_text(text: bytes) -> bool:
+    """Whether the JSON's strings all have at most 256 printable ASCII characters, and no escape."""
+    is_plain = text.isascii() and b"\\" not in text and b"\x7f" not in text
+    return is_plain and max(map(len, text.split(b'"')[1::2]), default=0) <= 256
 
 
 def _printable(value: Any, limit: int = 256) -> Any:

@@ -33,7 +33,12 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
     has_failed = any(rank.life in ("crashed", "killed") for rank in ranks)
     if not has_failed and all(rank.idle_seconds > limit for rank in ranks):
         return tuple(ranks)
-    still = {r.rank for r in ranks if max(r.idle_seconds, r.blocked_seconds) > limit}
+    steps = {rank.rank: rank.steps for rank in before}
+    still = {
+        r.rank
+        for r in ranks
+        if r.blocked_seconds > limit or (r.idle_seconds > limit and r.steps == steps.get(r.rank))
+    }
     if not (before and still):
         return ()
     # Only the ranks that were waiting may have moved. If another has, the stall is over.

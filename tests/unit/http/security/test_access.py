@@ -61,17 +61,17 @@ def checks(monkeypatch):
     ],
 )
 def test_only_a_listed_user_with_their_own_password_passes(file, login, expected):
-    assert status(WebSecurity.load(file), login) == expected
+    assert status(WebSecurity(file), login) == expected
 
 
 def test_only_the_two_probe_paths_need_no_password(file):
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
     paths = ["/health", "/ready", "/", "/ws", "/health/", "/health/../json", "/static/app.js"]
     assert [path for path in paths if status(security, path=path) == 200] == paths[:2]
 
 
 def test_a_password_is_hashed_once_and_off_the_event_loop(file, checks):
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
 
     async def page_load():
         logins = [status_of(security, request("alice:pässword")) for _ in range(30)]
@@ -84,7 +84,7 @@ def test_a_password_is_hashed_once_and_off_the_event_loop(file, checks):
 
 def test_guesses_neither_queue_without_end_nor_lock_out_others(file, checks, monkeypatch):
     monkeypatch.setattr(passwords, "MAX_REMEMBERED", 2)
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
     assert status(security, "alice:pässword") == 200
 
     async def flood():
@@ -99,7 +99,7 @@ def test_guesses_neither_queue_without_end_nor_lock_out_others(file, checks, mon
 
 
 def test_a_changed_password_applies_to_the_next_request(file):
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
     assert status(security, "alice:pässword") == 200
     write_yaml(file, {"basic_auth_users": {"alice": password_hash("new")}})
     assert status(security, "alice:pässword") == 401
@@ -108,7 +108,7 @@ def test_a_changed_password_applies_to_the_next_request(file):
 
 @pytest.mark.parametrize("text", [None, "", "basic_auth_users: [", "rate_limit: {interval: 0}"])
 def test_a_file_that_goes_wrong_while_running_never_opens_the_server(file, text, caplog):
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
     file.unlink()
     if text is not None:
         file.write_text(text)
@@ -119,7 +119,7 @@ def test_a_file_that_goes_wrong_while_running_never_opens_the_server(file, text,
 
 def test_the_rate_limit_counts_only_those_who_may_pass_and_spares_the_probes(file):
     write_yaml(file, USERS | {"rate_limit": {"interval": "1h", "burst": 2}})
-    security = WebSecurity.load(file)
+    security = WebSecurity(file)
     assert [status(security) for _ in range(3)] == [401] * 3
     assert [status(security, "alice:pässword") for _ in range(3)] == [200, 200, 429]
     assert status(security, path="/health") == 200

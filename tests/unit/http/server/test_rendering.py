@@ -72,7 +72,7 @@ def test_a_path_that_is_not_utf_8_does_not_cost_the_json(snapshot):
     driver = replace(snapshot.driver, state=replace(snapshot.driver.state, detail="/\udcff"))
     body = Renderings(Settings(), lambda: replace(snapshot, driver=driver)).body(JSON)
 
-    assert json.loads(body)["driver"]["reason"] == "/\udcff"
+    assert json.loads(body)["driver"]["reason"] == "/?"  # Strict parsers refuse a lone surrogate.
 
 
 @pytest.mark.parametrize(

@@ -347,3 +347,9 @@ def test_a_stall_that_has_ended_or_whose_cause_crashes_explains_no_death():
     later = [killed(0, 0.1, "SIGKILL"), *rank_1_absent(idle=0.2)[1:]]
     samples = (rank_1_absent(idle=12), rank_1_absent(idle=0.1), later)
     assert judged_in_turn(*samples) == ("failed", (0,), "exited")
+
+
+def test_a_stall_that_ended_between_two_samples_explains_no_death():
+    others = rank_1_absent(idle=3, steps=60)[1:]
+    later = [ended(0, "crashed", 2.5, "ValueError", steps=60), *others]
+    assert judged_in_turn(rank_1_absent(idle=3), later) == ("failed", (0,), "exited")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gpuvitals.jobs.verdicts.pace import spread
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import StepStats
+from gpuvitals.probe.collectives.sampling import BURST_STEPS
 
 _PEERS = 7  # Of a large group, so many stand for the rest.
 _FEWEST_STEPS = 6  # Nodes are sampled at different moments, so their windows differ a little.
@@ -35,7 +36,12 @@ class Reference:
             statistics.median(theirs) - wait
             for number, wait in own.waits
             if (theirs := [waits[number] for waits in peers if number in waits])
-        ][-own.steps :]  # A peer that times fewer steps shares some from before our window.
+        ]
+        # A peer that times fewer steps shares some from before our window. And a whole burst may
+        # be the last timing for long, so two disturbed steps in it must not hide a straggler.
+        return any(self._is_steady(gaps[-steps:]) for steps in (own.steps, BURST_STEPS))
+
+    def _is_steady(self, gaps: list[float]) -> bool:
         if len(gaps) < _FEWEST_STEPS:
             return False
         low, median, high = spread(gaps)

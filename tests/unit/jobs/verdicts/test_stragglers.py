@@ -224,3 +224,12 @@ def test_a_pipeline_whose_step_grows_with_no_more_work_has_a_slow_network(work_g
         return replace(state, pace=replace(state.pace, step_grown=0.1))
 
     assert said(judge([stage(0), stage(1)], 2))[1:] == ((), cause)
+
+
+def test_two_disturbed_steps_in_a_burst_do_not_hide_a_straggler():
+    def rank(number, waits):
+        state = stepping(number, {(0, 1): statistics.median(waits)}, step=0.5)
+        return replace(state, pace=replace(state.pace, steps=8, waits=tuple(enumerate(waits))))
+
+    early = [0.14] * 5 + [0.7, 0.4] + [0.14] * 5
+    assert said(judge([rank(0, early), rank(1, [0.025] * 12)], 2))[:2] == ("straggler", (1,))

@@ -10,7 +10,7 @@ from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-NOTICE = "<!-- Made by `python -m tools.reference`. Edit the code, not this page. -->"
+NOTICE = "<!-- Made by scripts/generate. Edit the code, not this page. -->"
 
 METRICS_INTRODUCTION = """\
 Units are base units. `gpu` is NVML's index, which can change; `uuid` is the identity. A value that

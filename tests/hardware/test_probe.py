@@ -1,4 +1,4 @@
-"""`pytest -m gpu -s tests/unit/probe` on a machine with a CUDA build of torch and a C compiler.
+"""`pytest -m gpu -s tests/hardware/test_probe.py`, with a CUDA build of torch and a C compiler.
 
 The NCCL scenarios, in tests/integration/harm and nccl, run on the emulator as well.
 """

@@ -23,10 +23,10 @@ def stepping(rank, waits, step=0.2, loader=0.0, swing=0.001, work_grown=0.0, sen
 
 
 def group(members, enqueued, completed, **fields):
-    stride = members[1] - members[0]
-    name = f"{len(members)}x{stride}"  # Siblings share a name, as they can in torch.
+    spacing = members[1] - members[0]
+    name = f"{len(members)}x{spacing}"  # Siblings share a name, as they can in torch.
     return GroupState(
-        name, len(members), enqueued, completed, first_rank=members[0], stride=stride, **fields
+        name, len(members), enqueued, completed, first_rank=members[0], spacing=spacing, **fields
     )
 
 

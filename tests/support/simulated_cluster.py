@@ -49,8 +49,8 @@ def local_job(ranks, world_size, encoded_roster, late=None):
         return [StepRecord(n, 0.25, 0.0, in_node + in_world, groups) for n in range(1, STEPS + 1)]
 
     groups = (
-        GroupState("0", world_size, STEPS, STEPS, stride=1),
-        GroupState("tp", len(ranks), STEPS, STEPS, first_rank=ranks[0], stride=1),
+        GroupState("0", world_size, STEPS, STEPS, spacing=1),
+        GroupState("tp", len(ranks), STEPS, STEPS, first_rank=ranks[0], spacing=1),
     )
     states = tuple(RankState(rank, steps=STEPS, groups=groups) for rank in ranks)
     return LocalJob("job", world_size, states, {r: steps(r) for r in ranks}, 0, (encoded_roster,))

@@ -6,7 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import HistogramFamily, Labels, SnapshotCollector, histogram
 from gpuvitals.jobs.model import Job, merged
-from gpuvitals.jobs.pages.notes import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
+from gpuvitals.jobs.pages.metadata import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
 from gpuvitals.sampling.snapshot import Snapshot
 
 

@@ -14,7 +14,7 @@ from gpuvitals.collectors.base import (
     summary,
 )
 from gpuvitals.jobs.model import Job, Rank, Training
-from gpuvitals.jobs.pages.notes import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
+from gpuvitals.jobs.pages.metadata import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
 from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import OWNER_LABELS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuvitals.jobs.model import Breakdown
-from gpuvitals.jobs.pages.notes import STEP, SeriesKey
+from gpuvitals.jobs.pages.metadata import STEP, SeriesKey
 from gpuvitals.jobs.pages.reader import Contents
 from gpuvitals.jobs.pages.totals import NOTHING
 from gpuvitals.probe.formats.layout import Header

@@ -14,7 +14,7 @@ from gpuvitals.probe.formats.layout import bus_factor
 
 if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory
-    from gpuvitals.jobs.pages.notes import Part, SeriesKey
+    from gpuvitals.jobs.pages.metadata import Part, SeriesKey
     from gpuvitals.jobs.pages.totals import Totals
     from gpuvitals.jobs.peers.model import JobView
     from gpuvitals.jobs.verdicts.state import RankState

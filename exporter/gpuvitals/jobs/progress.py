@@ -46,7 +46,7 @@ def groups(contents: Contents) -> tuple[GroupState, ...]:
             completed=known(row[Group.COMPLETED]),
             started=known(row[Group.STARTED]),
             first_rank=group.first_rank,
-            stride=group.stride,
+            spacing=group.spacing,
             label=group.label,
             transfers=max(row[Group.TRANSFERS], 0),
             last_op=OPS[op] if describes_last else "",

@@ -10,7 +10,7 @@ from gpuvitals.devices.model import Device as Gpu
 from gpuvitals.jobs import progress
 from gpuvitals.jobs.breakdown import StepAccount
 from gpuvitals.jobs.model import Breakdown, Rank, TorchMemory
-from gpuvitals.jobs.pages.notes import SeriesKey
+from gpuvitals.jobs.pages.metadata import SeriesKey
 from gpuvitals.jobs.pages.totals import Totals
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.jobs.signals import read_signals

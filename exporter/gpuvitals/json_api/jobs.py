@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, Rank, Training, latency_names, merged
-from gpuvitals.jobs.pages.notes import COLLECTIVE
+from gpuvitals.jobs.pages.metadata import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.signals import SIGNALS, RankSignal
 from gpuvitals.jobs.verdicts.model import Verdict

@@ -21,5 +21,5 @@ def test_the_hardware_tests_are_collected_without_the_other_tests_packages():
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
 
     assert result.returncode == 0, result.stdout.decode()
-    for area in ("gpu", "harm", "health", "nccl", "probe"):
-        assert f"tests/{area}/test_" in result.stdout.decode()
+    for area in ("devices", "health", "probe", "harm", "timing", "verdicts"):
+        assert f"/test_{area}.py::" in result.stdout.decode()

@@ -7,7 +7,7 @@ import fcntl
 import os
 import struct
 
-from gpuvitals.jobs.pages.notes import Identity
+from gpuvitals.jobs.pages.metadata import Identity
 from gpuvitals.util.files import link_target, listing
 from gpuvitals.util.procfs import process_file, process_stat
 

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from gpuvitals.jobs.pages import notes, version1
+from gpuvitals.jobs.pages import metadata, version1
 from gpuvitals.jobs.pages.errors import PageError
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.sketch import Sketch
@@ -54,11 +54,11 @@ _TRIES = 3
 
 
 class Text(NamedTuple):
-    identity: notes.Identity
-    catalogue: notes.Catalogue
-    membership: notes.Membership
-    parts: tuple[notes.Part, ...]
-    stack: notes.Stack
+    identity: metadata.Identity
+    catalogue: metadata.Catalogue
+    membership: metadata.Membership
+    parts: tuple[metadata.Part, ...]
+    stack: metadata.Stack
 
 
 class Contents(NamedTuple):
@@ -66,12 +66,12 @@ class Contents(NamedTuple):
 
     header: Words
     text: Text
-    series: dict[notes.SeriesKey, Totals]
+    series: dict[metadata.SeriesKey, Totals]
     groups: list[Words]
     devices: list[Words]
     slots: dict[str, int]  # By name.
 
-    def group_rows(self) -> list[tuple[notes.ProcessGroup, Words]]:
+    def group_rows(self) -> list[tuple[metadata.ProcessGroup, Words]]:
         return list(zip(self.text.catalogue.groups, self.groups, strict=True))
 
     def device_rows(self) -> list[tuple[str, Words]]:
@@ -187,7 +187,7 @@ class PageReader:
         if min([header[field] for field in _TIMES]) < 0:
             raise ValueError("a time is negative")
         text = self._read_text(header)
-        series: dict[notes.SeriesKey, Totals] = {}
+        series: dict[metadata.SeriesKey, Totals] = {}
         for slot, key in enumerate(text.catalogue.series):
             # A job that makes its process group anew has two slots with one key.
             series[key] = series.get(key, NOTHING) + self._read_series(slot)
@@ -212,8 +212,8 @@ class PageReader:
         if known is not None and written == self._notes_written:
             return known
         regions = self._regions
-        identity = self._note(regions.identity, notes.identity, None)
-        catalogue = self._note(regions.catalogue, notes.catalogue, None)
+        identity = self._note(regions.identity, metadata.identity, None)
+        catalogue = self._note(regions.catalogue, metadata.catalogue, None)
         if identity is None or catalogue is None:
             raise ValueError("the identity or the catalogue is missing or damaged")
         if len(catalogue.groups) > regions.max_groups or len(catalogue.series) > regions.max_series:
@@ -227,9 +227,9 @@ class PageReader:
             catalogue._replace(
                 groups=catalogue.groups[:groups], devices=catalogue.devices[:devices]
             ),
-            self._note(regions.rendezvous, notes.membership, notes.Membership()),
-            self._note(regions.parts, notes.parts, ()),
-            self._note(regions.stack, notes.stack, notes.Stack()),
+            self._note(regions.rendezvous, metadata.membership, metadata.Membership()),
+            self._note(regions.parts, metadata.parts, ()),
+            self._note(regions.stack, metadata.stack, metadata.Stack()),
         )
         if len(catalogue.groups) <= groups and len(catalogue.devices) <= devices:
             self._notes_written = written
@@ -243,7 +243,7 @@ class PageReader:
         if head != last_head and 0 < length <= note.words * WORD - len(head):
             text = self._bytes(note.offset, length, len(head))
             if zlib.crc32(text) == checksum:
-                value = parse(notes.decode(text))
+                value = parse(metadata.decode(text))
                 self._notes[note] = head, value
         return value  # type: ignore[no-any-return]
 

@@ -59,15 +59,15 @@ class StepStatsTracker:
         """`records` may repeat earlier ones. One step in `stride` is timed."""
         elapsed = self._rules.window_seconds if self._sampled_at is None else now - self._sampled_at
         self._sampled_at = now
-        patience = _STALE_STEPS + _STALE_STRIDES * stride  # In steps.
+        max_gap = _STALE_STEPS + _STALE_STRIDES * stride  # In steps.
         if new := [record for record in records if record.number > self._last_number]:
-            if self._pace is None and new[0].number - self._last_number > patience:
+            if self._pace is None and new[0].number - self._last_number > max_gap:
                 self._window.clear()  # The job has gone on unseen, so those are of the past.
             self._last_number, self._recorded_at = new[-1].number, now
             self._add(elapsed, new)
             self._pace = self._summarise()
         elif self._pace and now - self._recorded_at > max(
-            _STALE_SECONDS, patience * self._pace.step_seconds
+            _STALE_SECONDS, max_gap * self._pace.step_seconds
         ):
             self._pace = None
         return self._pace

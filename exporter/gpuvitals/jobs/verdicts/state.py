@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
 
@@ -58,7 +58,7 @@ class GroupState(Struct, frozen=True, gc=False):
     completed: Count | None = None
     started: Count | None = None  # on the device; None where the backend does not say
     first_rank: Count = 0  # the lowest global rank among the members
-    stride: Count = 0  # the spacing of the members' global ranks, or 0 if it is uneven
+    spacing: Count = field(default=0, name="stride")  # of the members' ranks, or 0 if uneven
     last_op: str = ""
     last_bytes: Count | None = None
     transfers: Count = 0  # sends and receives so far

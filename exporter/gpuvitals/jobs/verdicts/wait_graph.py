@@ -148,9 +148,9 @@ def _communicating(rank: RankState) -> bool:
 def _ranks_if_unused(members: list[GroupMember]) -> range:
     """A rank learns of a group at its first collective there, so it may not list it."""
     group = members[0].group
-    if len(members) >= group.size or not group.stride or group.completed:
+    if len(members) >= group.size or not group.spacing or group.completed:
         return range(0)
-    return range(group.first_rank, group.first_rank + group.size * group.stride, group.stride)
+    return range(group.first_rank, group.first_rank + group.size * group.spacing, group.spacing)
 
 
 def _never_used(

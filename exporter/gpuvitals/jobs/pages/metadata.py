@@ -44,7 +44,7 @@ class ProcessGroup(NamedTuple):
     backend: str
     size: int
     first_rank: int
-    stride: int  # 0 if the members are unevenly spaced.
+    spacing: int  # 0 if the members are unevenly spaced.
 
 
 class SeriesKey(NamedTuple):
@@ -159,7 +159,7 @@ def _group(row: dict[str, Any]) -> ProcessGroup:
         backend=_text(row.get("backend"), 32),
         size=min(max(sum(map(len, runs)), 1), MAX_RANKS),
         first_rank=min((run.start for run in runs), default=0),
-        stride=runs[0].step if len(runs) == 1 else 0,
+        spacing=runs[0].step if len(runs) == 1 else 0,
     )
 
 

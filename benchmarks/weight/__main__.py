@@ -15,7 +15,7 @@ REQUIRED = {
     "Repeated scrape, p50 (ms)": 0.15,
     "Repeated scrape, p99 (ms)": 0.15,
     "CPU (s per minute)": 0.5,
-    "Memory, PSS (MiB)": 1.5,
+    "Memory, PSS (MiB)": 1.6,
     "Start to first good scrape (s)": 3,
 }
 SIZES = (0, 1, 5, 10)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -21,6 +22,9 @@ _STALE_SECONDS = 60.0
 _STALE_STEPS = 10
 _STALE_STRIDES = 3
 _SAME_PAYLOAD = 1.25
+# A median's standard error is this many typical changes from one step to the next, over root n.
+_ERROR_IN_CHANGES = 1.3
+_LUCK = 3  # The least of many medians lies about so many standard errors too low.
 
 
 def spread(values: list[float]) -> Spread:
@@ -39,6 +43,7 @@ class StepStatsTracker:
         self._usual_work = self._usual_step = float("inf")
         self._waits: deque[tuple[int, float]] = deque(maxlen=MAX_WAITS)
         self._long_waits: deque[float] = deque(maxlen=int(rules.long_window_steps))
+        self._step_changes: deque[float] = deque(maxlen=int(rules.long_window_steps))
         self._last_number = 0
         self._clock = 0.0
         self._recorded_at = 0.0
@@ -81,6 +86,8 @@ class StepStatsTracker:
         for record in kept:
             self._clock += min(record.seconds, 4 * usual) * numbers / len(kept)
             if record.number > rules.warm_up_steps:
+                if window:
+                    self._step_changes.append(abs(record.seconds - window[-1][1].seconds))
                 window.append((self._clock, record))
                 self._waits.append((record.number, round(record.collective_seconds, 5)))
                 self._long_waits.append(record.collective_seconds)
@@ -108,9 +115,15 @@ class StepStatsTracker:
             groups=tuple(self._group_pace(name, records) for name in names),
             work_grown=work - self._usual_work,
             long_wait=spread(list(long_waits)) if len(long_waits) == long_waits.maxlen else None,
-            step_grown=step - self._usual_step,
+            step_grown=self._beyond_chance(step - self._usual_step, len(records)),
             in_graphs=any(record.in_graphs for record in records),
         )
+
+    def _beyond_chance(self, growth: float, steps: int) -> float:
+        """The usual step is the luckiest median so far, so uneven steps always seem to grow."""
+        change = spread(list(self._step_changes) or [0.0]).median
+        error = _ERROR_IN_CHANGES * change / math.sqrt(steps)
+        return growth if growth > (self._rules.standard_errors + _LUCK) * error else 0.0
 
     def _group_pace(self, name: str, records: list[StepRecord]) -> GroupStats:
         steps = [record.groups.get(name) for record in records]

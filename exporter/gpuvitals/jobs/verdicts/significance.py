@@ -13,6 +13,7 @@ from gpuvitals.probe.collectives.sampling import BURST_STEPS
 
 _PEERS = 7  # Of a large group, so many stand for the rest.
 _FEWEST_STEPS = 6  # Nodes are sampled at different moments, so their windows differ a little.
+_LEAST_OF_MEDIAN = 0.75  # By chance, a whole burst stays above this share under once in a million.
 
 
 class Reference:
@@ -39,7 +40,8 @@ class Reference:
         ]
         # A peer that times fewer steps shares some from before our window. And a whole burst may
         # be the last timing for long, so two disturbed steps in it must not hide a straggler.
-        return any(self._is_steady(gaps[-steps:]) for steps in (own.steps, BURST_STEPS))
+        burst = gaps[-BURST_STEPS:]
+        return self._is_steady(gaps[-own.steps :]) or self._is_steady(burst) or _has_floor(burst)
 
     def _is_steady(self, gaps: list[float]) -> bool:
         if len(gaps) < _FEWEST_STEPS:
@@ -61,3 +63,8 @@ class Reference:
     def _stands_out(self, median: float, width: float, steps: float) -> bool:
         """A median's standard error is about 0.75 of the 20th to 80th percentile over root n."""
         return median * math.sqrt(steps) > self._errors * 0.75 * width
+
+
+def _has_floor(gaps: list[float]) -> bool:
+    """A busy host makes a late rank later still, which widens the spread only upwards."""
+    return len(gaps) == BURST_STEPS and min(gaps) > _LEAST_OF_MEDIAN * statistics.median(gaps) > 0

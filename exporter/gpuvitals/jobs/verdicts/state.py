@@ -123,7 +123,7 @@ class StepStats(Struct, frozen=True, gc=False):
     groups: Annotated[tuple[GroupStats, ...], Meta(max_length=MAX_GROUPS)] = ()
     work_grown: Seconds = 0.0  # the median time outside collectives, minus the lowest so far
     long_wait: Spread | None = None  # over the last `Rules.long_window_steps`
-    step_grown: Seconds | None = None  # like `work_grown`, for the whole step
+    step_grown: Seconds | None = None  # like `work_grown`, for the step; 0 if within chance
     in_graphs: bool = False
 
 

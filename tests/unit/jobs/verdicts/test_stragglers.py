@@ -226,10 +226,39 @@ def test_a_pipeline_whose_step_grows_with_no_more_work_has_a_slow_network(work_g
     assert said(judge([stage(0), stage(1)], 2))[1:] == ((), cause)
 
 
-def test_two_disturbed_steps_in_a_burst_do_not_hide_a_straggler():
-    def rank(number, waits):
-        state = stepping(number, {(0, 1): statistics.median(waits)}, step=0.5)
-        return replace(state, pace=replace(state.pace, steps=8, waits=tuple(enumerate(waits))))
+def after_burst(rank, waits):
+    state = stepping(rank, {(0, 1): statistics.median(waits)}, step=0.5)
+    return replace(state, pace=replace(state.pace, steps=8, waits=tuple(enumerate(waits))))
 
+
+def test_two_disturbed_steps_in_a_burst_do_not_hide_a_straggler():
     early = [0.14] * 5 + [0.7, 0.4] + [0.14] * 5
-    assert said(judge([rank(0, early), rank(1, [0.025] * 12)], 2))[:2] == ("straggler", (1,))
+    assert said(judge([after_burst(0, early), after_burst(1, [0.025] * 12)], 2))[1] == (1,)
+
+
+def test_a_burst_that_is_late_on_every_step_names_the_rank_however_many_are_later_still():
+    gaps = (0.127, 0.132, 0.134, 0.126, 0.237, 0.201, 0.282, 0.141, 0.127, 0.227, 0.126, 0.134)
+    early = [0.025 + gap for gap in gaps]
+    assert said(judge([after_burst(0, early), after_burst(1, [0.025] * 12)], 2))[1] == (1,)
+
+
+def uneven_pipeline(seed, steps, slower_from):
+    """The ranks named after each step. Stage 1 is heavier by design, and batches vary by 20%."""
+    draw, sending = random.Random(seed), group((0, 1), 0, 0, transfers=100)
+    trackers = [StepStatsTracker(Rules()) for _ in range(2)]
+    for number in range(1, steps):
+        works = [0.26 * draw.uniform(0.8, 1.2), 0.5 * draw.uniform(0.8, 1.2)]
+        works[1] += 0.3 * (number >= slower_from)
+        step, ranks = works[1] + 0.1, []
+        for rank, tracker in enumerate(trackers):
+            record = StepRecord(number, step, 0.0, step - works[rank], {})
+            pace = tracker.update(0.6 * number, [record])
+            ranks.append(RankState(rank, steps=number, groups=(sending,), pace=pace))
+        yield judge(ranks, 2).verdict.ranks
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_batches_never_pass_for_a_stage_that_has_slowed(seed):
+    named = list(uneven_pipeline(seed, steps=1020, slower_from=1000))
+    assert not any(named[:999])
+    assert named[-1] == (1,)

@@ -18,6 +18,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from .formats import layout
+from .formats.proc_stat import parse_stat
 
 DRAFT_SUFFIX = ".new"
 
@@ -117,11 +118,12 @@ def _has_ended(path: str) -> bool:
 def _writer_runs_here(name: str) -> bool:
     """Whether the process in a page's name lives in our pid namespace, with or without a lock."""
     namespace, pid, start_ticks = name.partition(".")[0].split("-")
-    with contextlib.suppress(OSError, IndexError):
+    with contextlib.suppress(OSError):
         if int(namespace) == os.stat("/proc/self/ns/pid").st_ino:
             with open(f"/proc/{pid}/stat", "rb", 0) as file:
-                fields = file.read().rpartition(b")")[2].split()
-            return fields[19].decode() == start_ticks and fields[0] not in (b"Z", b"X")
+                process = parse_stat(file.read())
+            if process is not None:
+                return str(process.start_ticks) == start_ticks and not process.has_ended
     return False
 
 

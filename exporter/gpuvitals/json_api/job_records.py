@@ -134,6 +134,17 @@ class VerdictJson(Struct):
     group: Annotated[str | None, doc("The process group in which the fault shows.")] = None
     stack: Annotated[Sequence[FrameJson], doc("The first culprit's, innermost first.")] = ()
     lost_ratio: Annotated[_Share, doc("The share of GPU time that the fault costs now.")] = None
+    location: Annotated[
+        FrameJson | None, doc("Where in the job's own code the time goes, or the rank is stuck.")
+    ] = None
+    advice: Annotated[str | None, doc("What to try, in one sentence.")] = None
+
+
+class LossJson(Struct):
+    cause: Annotated[str, one_of(CAUSES)]
+    ranks: Annotated[list[int], doc("The ranks that caused it. Empty if no rank stands out.")]
+    seconds: Annotated[float, doc("Wall time that the job has lost to it.")]
+    ratio: Annotated[_Share, doc("Those seconds over the job's time in training steps.")]
 
 
 class GapJson(Struct):
@@ -154,6 +165,7 @@ class JobJson(Struct):
     missing: Annotated[list[GapJson], doc("The ranks that the verdict lacks, and why.")]
     breakdown: BreakdownJson | None
     ranks: Annotated[list[RankJson], doc("The ranks on this node.")]
+    losses: Annotated[Sequence[LossJson], doc("Since the start, largest first.")] = ()
 
 
 class TrainingJson(Struct):

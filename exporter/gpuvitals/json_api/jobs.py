@@ -50,13 +50,17 @@ def job_record(job: Job) -> records.JobJson:
         missing=[copy_as(records.GapJson, gap) for gap in job.view.missing],
         breakdown=breakdown_record(Breakdown.merge(rank.recent_breakdown for rank in job.ranks)),
         ranks=[_rank(rank, job.view.lateness.get(rank.state.rank)) for rank in job.ranks],
+        losses=[copy_as(records.LossJson, loss) for loss in job.view.losses],
         **latency_records(job.latencies),
     )
 
 
 def verdict_record(verdict: Verdict) -> records.VerdictJson:
     stack = [copy_as(records.FrameJson, frame) for frame in verdict.stack]
-    return copy_as(records.VerdictJson, verdict, stack=stack)
+    location = verdict.location and copy_as(records.FrameJson, verdict.location)
+    return copy_as(
+        records.VerdictJson, verdict, stack=stack, location=location, advice=verdict.advice or None
+    )
 
 
 def _rank(rank: Rank, lateness: float | None) -> records.RankJson:

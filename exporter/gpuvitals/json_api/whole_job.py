@@ -16,7 +16,7 @@ from gpuvitals.jobs.peers.model import Problem, gaps
 from gpuvitals.jobs.peers.report import Report
 from gpuvitals.jobs.sketch import Sketch
 from gpuvitals.jobs.verdicts.state import Count, Seconds
-from gpuvitals.json_api.job_records import GapJson, JobJson, RankJson
+from gpuvitals.json_api.job_records import GapJson, JobJson, LossJson, RankJson
 from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records, verdict_record
 from gpuvitals.json_api.records import copy_as
 from gpuvitals.probe.formats.roster import Node
@@ -109,6 +109,7 @@ def whole_job(job: Job, client: Client) -> JobJson:
         missing=[copy_as(GapJson, gap) for gap in missing],
         breakdown=breakdown_record(Breakdown.merge(Breakdown(*d.breakdown) for d in details)),
         ranks=ranks,
+        losses=[copy_as(LossJson, loss) for loss in view.losses],
         **latency_records(merged(pair for detail in details for pair in detail.totals())),
     )
 

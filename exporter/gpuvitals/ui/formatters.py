@@ -15,6 +15,7 @@ LEVELS = {
     "hung": "critical",
     "failed": "critical",
     "straggler": "warning",
+    "slow": "warning",
     "unknown": "unknown",
     "healthy": "ok",
     "starting": "unknown",

@@ -31,7 +31,7 @@ PAGES = {
     version: gzip.decompress((Path(__file__).parent / f"version-{version}.page.gz").read_bytes())
     for version in range(1, layout.VERSION + 1)
 }
-REGIONS = {1: version1.REGIONS, 2: layout.REGIONS}
+REGIONS = {1: version1.REGIONS, 2: layout.VERSION_2_REGIONS, 3: layout.REGIONS}
 CURRENT = PAGES[layout.VERSION]
 NOTES = ("identity", "catalogue", "parts", "stack", "rendezvous")
 FOREVER = 1e12

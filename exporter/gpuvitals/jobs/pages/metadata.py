@@ -13,7 +13,7 @@ from gpuvitals.util.durations import parse_duration
 from gpuvitals.util.text import printable
 
 STEP, LOADER_WAIT, COLLECTIVE, LAUNCH = "step", "dataloader_wait", "collective", "cuda_launch"
-MAX_PARTS = 16
+MAX_PARTS = 32
 MAX_FRAMES = 64
 
 

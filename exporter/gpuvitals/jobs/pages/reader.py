@@ -28,7 +28,11 @@ RECENT_STEPS = 20
 _SIGNATURE = struct.Struct("<2q")
 _HEADER = struct.Struct(f"<{layout.HEADER_WORDS}q")
 _SERIES_HEAD = struct.Struct(f"<{Series.BUCKETS}q")
-_REGIONS = {version1.VERSION: version1.REGIONS, layout.VERSION: layout.REGIONS}
+_REGIONS = {
+    version1.VERSION: version1.REGIONS,
+    2: layout.VERSION_2_REGIONS,
+    layout.VERSION: layout.REGIONS,
+}
 _COUNTERS = (
     Header.STEPS,
     Header.BATCHES,

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from gpuvitals.jobs.verdicts.model import Verdict
+from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
@@ -95,6 +95,7 @@ class JobView:
     local: tuple[RankState, ...] = ()
     remote: tuple[RankState, ...] = ()  # only the gatherer has them
     lateness: Mapping[int, float] = field(default_factory=dict)
+    losses: tuple[Loss, ...] = ()  # since the start, largest first
     nodes: tuple[Node, ...] = ()
     missing: tuple[Gap, ...] = ()
     lost_gpu_seconds: float = 0.0  # by this node's ranks

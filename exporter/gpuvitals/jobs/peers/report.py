@@ -23,7 +23,8 @@ PATH = "/peer"
 VERSION = 1
 MAX_BYTES = 2 << 20
 MAX_RANKS = MAX_NODE_RANKS
-_TEXT_LIMITS = dict.fromkeys(("summary", "evidence", "reason", "remedy"), 1000)  # Others have 256.
+# Other text has 256 characters.
+_TEXT_LIMITS = dict.fromkeys(("summary", "evidence", "advice", "reason", "remedy"), 1000)
 _FIRST_RELEASE_GROUPS = 32
 _FIRST_RELEASE_NAMES = {
     "state": ("starting", "healthy", "straggler", "hung", "failed", "finished"),

@@ -7,14 +7,32 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from gpuvitals.jobs.verdicts.state import Count, RankState, Stack
+from gpuvitals.jobs.verdicts.state import Count, Frame, RankState, Seconds, Stack
 
 MAX_CULPRITS = 1024
 MAX_EVIDENCE = 16
 
-State = Literal["starting", "healthy", "straggler", "hung", "failed", "finished", "unknown"]
+State = Literal[
+    "starting", "healthy", "straggler", "slow", "hung", "failed", "finished", "unknown"
+]
 Cause = Literal[
-    "dataloader", "compute", "gpu", "network", "stopped", "exited", "mismatch", "unknown"
+    "dataloader",
+    "compute",
+    "gpu",
+    "network",
+    "stopped",
+    "exited",
+    "mismatch",
+    "gc",
+    "cpu",
+    "imbalance",
+    "stage",
+    "slowdown",
+    "allocator",
+    "compile",
+    "rendezvous",
+    "oom",
+    "unknown",
 ]
 STATES: tuple[State, ...] = get_args(State)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
@@ -31,6 +49,17 @@ class Verdict(Struct, frozen=True):
     group: str | None = None
     stack: Stack = ()  # the first culprit's
     lost_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the job's GPU time
+    location: Frame | None = None  # Where in the job's own code the time goes, or it is stuck.
+    advice: str = ""  # One sentence.
+
+
+class Loss(Struct, frozen=True):
+    """Wall time that the job has lost to one cause."""
+
+    cause: Cause
+    ranks: Annotated[tuple[Count, ...], Meta(max_length=MAX_CULPRITS)]  # Empty if all alike.
+    seconds: Seconds
+    ratio: Annotated[float, Meta(ge=0, le=1)]  # Of the job's time in training steps.
 
 
 class Judgement(Struct, frozen=True):

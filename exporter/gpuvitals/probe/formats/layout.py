@@ -19,7 +19,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 MAGIC = int.from_bytes(b"gpuvital", "little")
-VERSION = 2
+VERSION = 3
 WORD = 8
 UNKNOWN = -1
 
@@ -32,6 +32,7 @@ MAX_DEVICES = 16
 MAX_SERIES = 192
 MAX_SIGNALS = 128
 RING_STEPS = 128
+TOTALS_STEPS = 256
 
 
 def page_folder(environ: Mapping[str, str] = os.environ) -> str:
@@ -185,6 +186,25 @@ class TimedStep(NamedTuple):
     graph_time: int = 0
 
 
+class StepTotals(NamedTuple):
+    """What every step leaves, timed or not, as the host saw it. Step n is in slot n % TOTALS_STEPS.
+
+    A part that was not measured is UNKNOWN.
+    """
+
+    number: int  # It is 0 while the entry is being rewritten.
+    duration: int
+    loader_wait: int = UNKNOWN
+    gc: int = UNKNOWN
+    cpu: int = UNKNOWN  # For which the training thread ran,
+    cpu_wait: int = UNKNOWN  # and for which it could have run but had no CPU.
+    compiling: int = UNKNOWN
+    paused: int = UNKNOWN  # Evaluation and checkpoints, which are not training.
+
+
+TOTALS_WORDS = len(StepTotals._fields)
+
+
 class Series(IntEnum):
     """A cumulative histogram of durations."""
 
@@ -238,6 +258,8 @@ class Regions:
         step_words: int,
         catalogue_words: int,
         series: int,
+        totals_steps: int = 0,
+        profile_words: int = 0,
     ) -> None:
         self.max_groups, self.group_words, self.max_series = groups, group_words, series
         self.step_words, self.max_signals = step_words, signals
@@ -249,14 +271,18 @@ class Regions:
         self.parts = Note(sum(self.catalogue), 512)
         self.stack = Note(sum(self.parts), 1024)
         self.rendezvous = Note(sum(self.stack), 16384)
-        self.series_at = sum(self.rendezvous)
+        self.totals_at, self.totals_steps = sum(self.rendezvous), totals_steps
+        self.profile = Note(self.totals_at + totals_steps * TOTALS_WORDS, profile_words)
+        self.series_at = sum(self.profile)
         self.page_bytes = (self.series_at + series * SERIES_WORDS) * WORD
 
 
-REGIONS = Regions(MAX_GROUPS, GROUP_WORDS, MAX_SIGNALS, STEP_WORDS, 4096, MAX_SERIES)
+_SIZES = (MAX_GROUPS, GROUP_WORDS, MAX_SIGNALS, STEP_WORDS, 4096, MAX_SERIES)
+REGIONS = Regions(*_SIZES, TOTALS_STEPS, 2048)
+VERSION_2_REGIONS = Regions(*_SIZES)  # It has no step totals and no profile.
 GROUPS_AT, DEVICES_AT, RING_AT = HEADER_WORDS, REGIONS.devices_at, REGIONS.ring_at
 IDENTITY, CATALOGUE, PARTS = REGIONS.identity, REGIONS.catalogue, REGIONS.parts
-STACK, RENDEZVOUS = REGIONS.stack, REGIONS.rendezvous
+STACK, RENDEZVOUS, PROFILE = REGIONS.stack, REGIONS.rendezvous, REGIONS.profile
 SERIES_AT, PAGE_BYTES = REGIONS.series_at, REGIONS.page_bytes
 
 

@@ -94,7 +94,7 @@ def starting():
 
     compile_as_pip_does()
     with tempfile.TemporaryDirectory() as folder:
-        environ = {**os.environ, "GPUVITALS_PAGE_DIR": folder}
+        environ = {**os.environ, "GPUVITALS_PAGE_DIR": folder, "XDG_STATE_HOME": folder}
         run = (Path(sys.executable).with_name("gpuvitals"), "run", "--quiet", "--no-serve", "--")
         added = [until_started(*run) - until_started() for _ in range(30)]
     print(f"`run` delays its command by {statistics.median(added):.0f} ms (least {min(added):.0f})")

@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,7 +23,11 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # Fixtures that outlive one test must not keep reports or faults in the real home folder.
+    state_home = tempfile.TemporaryDirectory(prefix="gpuvitals-state-", ignore_cleanup_errors=True)
+    config.add_cleanup(state_home.cleanup)
+    os.environ["XDG_STATE_HOME"] = state_home.name
     # A developer's own settings must not reach the exporters that the tests start.
     for name in [name for name in os.environ if name.startswith("GPUVITALS_")]:
         del os.environ[name]
@@ -50,6 +55,12 @@ def _logging_stays_on():
     """Some commands silence logging for their process, which here is the tests' own."""
     yield
     logging.disable(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(monkeypatch):
+    """No test finds the reports or the lasting faults of another. Whoever writes creates it."""
+    monkeypatch.setenv("XDG_STATE_HOME", f"{os.environ['XDG_STATE_HOME']}/{os.urandom(8).hex()}")
 
 
 @functools.cache

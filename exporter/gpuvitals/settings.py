@@ -1,5 +1,6 @@
 """Everything that a user can configure. `cli.flags` documents each field. Times are seconds."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
@@ -7,6 +8,14 @@ from ipaddress import IPv4Network, IPv6Network
 from gpuvitals.util.addresses import Address
 
 DEFAULT_PORT = 9477
+
+
+def default_state_dir() -> str:
+    """Follows the XDG base directory specification, which says to ignore a relative path."""
+    home = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(home):
+        home = os.path.join("/", os.path.expanduser("~/.local/state"))
+    return os.path.join(home, "gpuvitals")
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,10 @@ class Settings:
     job_hang_after: float | None = None  # None follows the job's own step times.
     job_retention: float = 300.0
     page_dir: str | None = None  # None is the default folder, here and in every container.
+
+    state_dir: str = field(default_factory=default_state_dir)
+    # Only the exporters of `serve` and `run` write or delete what lasts. The rest only look.
+    keeps_state: bool = False
 
     log_level: str = "info"
     log_format: str = "logfmt"

@@ -80,6 +80,8 @@ FLAGS = (
          "How long a job stays visible after it has ended."),
     Flag("page-dir", "page_dir", values.path, "FOLDER", "under /dev/shm",
          "Where probes write. When set, the exporter looks nowhere else."),
+    Flag("state-dir", "state_dir", values.path, "FOLDER", "$XDG_STATE_HOME/gpuvitals",
+         "Where the reports of jobs and lasting faults are kept."),
     Flag("log.level", "log_level", values.one_of("debug", "info", "warn", "error"),
          "debug|info|warn|error", "info", "The least severe messages to log."),
     Flag("log.format", "log_format", values.one_of("logfmt", "json"), "logfmt|json", "logfmt",

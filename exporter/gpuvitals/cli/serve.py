@@ -1,6 +1,7 @@
 """`gpuvitals serve`: the exporter."""
 
 import argparse
+from dataclasses import replace
 
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.http.server.app import serve
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
+    settings = replace(settings_from(args), keeps_state=True)
     logs.configure(settings.log_level, settings.log_format)
     serve(settings, live_sampler(settings))
     return 0

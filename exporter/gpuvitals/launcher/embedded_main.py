@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+from dataclasses import replace
 
 from gpuvitals.util.errors import UsageError
 
@@ -15,7 +16,7 @@ def main() -> int:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        settings = pickle.load(sys.stdin.buffer)
+        settings = replace(pickle.load(sys.stdin.buffer), keeps_state=True)
     except EOFError:
         return 0
     threading.Thread(target=_stop_with_the_launcher, daemon=True).start()

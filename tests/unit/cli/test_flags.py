@@ -34,7 +34,16 @@ def test_the_default_in_the_help_is_the_real_one(flag):
     if actual in (None, ()):
         assert flag.default in ("none", "auto", "derived", "under /dev/shm", "its default fields")
     else:
-        assert getattr(settings(**{flag.variable: flag.default}), flag.field) == actual
+        default = os.path.expandvars(flag.default)
+        assert getattr(settings(**{flag.variable: default}), flag.field) == actual
+
+
+@pytest.mark.parametrize("state_home", ["", "relative/path"])
+def test_without_a_usable_state_home_the_state_is_in_the_home_folder(state_home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", state_home)
+    monkeypatch.setenv("HOME", "/home/someone")
+
+    assert settings().state_dir == "/home/someone/.local/state/gpuvitals"
 
 
 def test_a_flag_wins_over_its_variable():

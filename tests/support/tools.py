@@ -19,8 +19,8 @@ def unavailable(reason):
 
 def require_tool(name):
     """The path of a program on PATH or under .tools/."""
-    # The emulator's Python is not a tool: its `python3.x` and `pip` must not stand in for others.
-    installed = [path for path in ROOT.glob(".tools/*/bin") if path.parent.name != "torch-cuda"]
+    # A virtual environment is not a tool: its `python3.x` and `pip` must not stand in for others.
+    installed = [p for p in ROOT.glob(".tools/*/bin") if not (p.parent / "pyvenv.cfg").exists()]
     folders = [os.environ.get("PATH", ""), *map(str, sorted(installed))]
     path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin", "/sbin"]))
     return path or unavailable(f"{name} is not installed (see scripts/install-tools)")

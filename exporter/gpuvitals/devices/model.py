@@ -104,6 +104,7 @@ class Driver:
     nvml_version: str = ""
     cuda_version: str = ""
     restarts: int = 0  # Worker processes started after the first.
+    gpu_count: int = 0  # As NVML counts them, with those that a device cgroup hides.
     # XIDs in the kernel log from GPUs that NVML has not named, by PCI bus id.
     stray_xids: Mapping[str, tuple[Xid, ...]] = field(default_factory=dict)
 

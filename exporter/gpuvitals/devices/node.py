@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.assessor import HealthAssessor
@@ -10,6 +11,7 @@ from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.devices.nvml.inventory import GpuInventory
 from gpuvitals.devices.nvml.procfs import identify_by_elimination
 from gpuvitals.devices.nvml.supervisor import NvmlSupervisor
+from gpuvitals.host.hardware_log import HardwareLog
 from gpuvitals.host.kernel_log import KernelLog
 from gpuvitals.settings import Settings
 
@@ -21,7 +23,9 @@ class LocalNode:
         self._settings = settings
         self._supervisor = NvmlSupervisor(settings, spec or WorkerSpec())
         self._inventory = GpuInventory(lifetime=settings.sample_timeout + settings.sample_interval)
-        self._assessor = HealthAssessor(settings.recent_window, KernelLog(settings.kmsg))
+        self.hardware_log = HardwareLog()
+        kernel_log = KernelLog(settings.kmsg, self.hardware_log)
+        self._assessor = HealthAssessor(settings.recent_window, kernel_log)
         self._last_logged: tuple[str | None, int] = (reasons.PENDING.reason, 0)
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:
@@ -54,7 +58,7 @@ class LocalNode:
         ):
             identities = {**identities, unnamed[0]: identity}
         self._inventory.update(supervisor.count, identities, outcomes)
-        return driver
+        return replace(driver, gpu_count=supervisor.count)
 
     def _log_change(self, driver: Driver) -> None:
         count = self._supervisor.count if driver.state.available else 0

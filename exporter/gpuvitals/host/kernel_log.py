@@ -7,6 +7,8 @@ import stat
 import time
 from typing import NamedTuple
 
+from gpuvitals.host.hardware_log import HardwareLog
+
 _log = logging.getLogger(__name__)
 
 _MAX_RECORD = 8192  # /dev/kmsg gives one whole record per read, and refuses a smaller buffer.
@@ -55,9 +57,13 @@ def parse(line: bytes, uptime: float) -> LoggedXid | None:
 
 
 class KernelLog:
-    """Follows /dev/kmsg, or a file or pipe of such lines, from its start. It never blocks."""
+    """Follows /dev/kmsg, or a file or pipe of such lines, from its start. It never blocks.
 
-    def __init__(self, path: str) -> None:
+    `hardware` is given every line too, since a pipe can be read only once.
+    """
+
+    def __init__(self, path: str, hardware: HardwareLog | None = None) -> None:
+        self._hardware = hardware
         self.problem: str | None = None  # Why the log cannot be read.
         self._path = path
         self._file: int | None = None
@@ -75,6 +81,8 @@ class KernelLog:
             return []
         *lines, partial = (self._partial + text).split(b"\n")
         self._partial = partial[:_MAX_RECORD]
+        if self._hardware:
+            self._hardware.take(lines, backlog)
         now, uptime = time.time(), time.monotonic()
         last_poll, self._polled_at = self._polled_at, uptime
         reports = []

@@ -66,6 +66,16 @@ class MigInstance:
 
 
 @dataclass(frozen=True, slots=True)
+class NvLink:
+    """One NVLink of a GPU. A link that has no cable or bridge is down, and that is no fault."""
+
+    link: int  # As `nvidia-smi nvlink` numbers it.
+    up: bool
+    errors: Mapping[str, float] = field(default_factory=dict)  # By kind, since the last reset.
+    bytes_per_second: Mapping[str, float] = field(default_factory=dict)  # By "tx" and "rx".
+
+
+@dataclass(frozen=True, slots=True)
 class Device:
     """One GPU. A GPU that is down keeps its identity and loses its readings."""
 
@@ -85,6 +95,7 @@ class Device:
     rejected: Mapping[str, int] = field(default_factory=dict)  # Impossible values so far, by key.
     processes: tuple[Process, ...] | None = None  # None where the list could not be read.
     instances: tuple[MigInstance, ...] = ()
+    nvlinks: tuple[NvLink, ...] = ()  # Empty where the driver tells nothing of them.
 
     xids: tuple[Xid, ...] = ()
     xid_sources: tuple[str, ...] = ()  # Those of XID_SOURCES that watch this GPU.

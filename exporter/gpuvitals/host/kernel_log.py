@@ -35,6 +35,7 @@ class XidReport(NamedTuple):
     since: float
     until: float
     seen_at: float  # Unix time.
+    line: bytes = b""  # The kernel log's whole line, which can say more than the code.
 
 
 class LoggedXid(NamedTuple):
@@ -48,12 +49,18 @@ def parse(line: bytes, uptime: float) -> LoggedXid | None:
     found = _XID_LINE.match(line)
     if not found:
         return None
-    if found["microseconds"]:
-        uptime = min(uptime, int(found["microseconds"]) / 1e6)
-    elif found["seconds"]:
-        uptime = min(uptime, float(found["seconds"]))
+    if (stamp := stamp_of(line)) is not None:
+        uptime = min(uptime, stamp)
     address = found["address"].decode().upper().zfill(len("00000000:00:00"))
     return LoggedXid(f"{address}.0", int(found["code"]), uptime)
+
+
+def stamp_of(line: bytes) -> float | None:
+    """Returns an XID line's time on the log's own clock, which drifts from the monotonic one."""
+    found = _XID_LINE.match(line)
+    if found and found["microseconds"]:
+        return int(found["microseconds"]) / 1e6
+    return float(found["seconds"]) if found and found["seconds"] else None
 
 
 class KernelLog:
@@ -86,12 +93,12 @@ class KernelLog:
         now, uptime = time.time(), time.monotonic()
         last_poll, self._polled_at = self._polled_at, uptime
         reports = []
-        for xid in (parse(line, uptime) for line in lines if b"Xid" in line):
-            if xid:
+        for line in lines:
+            if b"Xid" in line and (xid := parse(line, uptime)):
                 # The log's clock drifts over months, so it dates only what came before we ran.
                 since, until = (xid.uptime, xid.uptime) if backlog else (last_poll, uptime)
                 span = (since - _LAG, until + _LAG, now - (uptime - until))
-                reports.append(XidReport("kernel_log", xid.pci_bus_id, xid.code, *span))
+                reports.append(XidReport("kernel_log", xid.pci_bus_id, xid.code, *span, line))
         return reports
 
     def close(self) -> None:

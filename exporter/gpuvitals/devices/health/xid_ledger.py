@@ -52,7 +52,7 @@ class XidLedger:
     def add(self, reports: list[XidReport]) -> list[XidReport]:
         """Returns the reports that no other source had made before."""
         counted = []
-        for report, times in Counter(reports).items():
+        for report, times in Counter(each._replace(line=b"") for each in reports).items():
             known = report.gpu in self._tallies or len(self._tallies) < MAX_GPUS
             gpu = report.gpu if known else ""
             tallies = self._tallies.setdefault(gpu, {})

@@ -87,7 +87,7 @@ class Bench:
     def restart(self, **settings):
         if self._monitor:
             self._monitor.close()
-        self.settings = Settings(page_dir=str(self.folder), **settings)
+        self.settings = Settings(page_dir=str(self.folder), **{"keeps_state": True, **settings})
         self._monitor = JobMonitor(self.settings, lambda pid: self.owner_of(pid), clock=self.clock)
 
     def rank(self, **options):

@@ -15,6 +15,7 @@ from gpuvitals.collectors.process import ProcessCollector
 from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.collectors.rank_memory import RankMemoryCollector
 from gpuvitals.collectors.readings import ActivityCollector, LinksCollector, RecentCollector
+from gpuvitals.collectors.report import ReportCollector
 from gpuvitals.collectors.runtime import RuntimeCollector
 from gpuvitals.collectors.source import SourceCollector
 from gpuvitals.collectors.verdict import VerdictCollector
@@ -35,6 +36,7 @@ __all__ = [
     "RankCollector",
     "RankMemoryCollector",
     "RecentCollector",
+    "ReportCollector",
     "RuntimeCollector",
     "SourceCollector",
     "VerdictCollector",

@@ -82,6 +82,7 @@ class Rank:
     parts: tuple[Part, ...]
     overhead_ratio: float | None  # Of the time since the probe started.
     stride: int  # Collectives are watched on one step in this many.
+    uid: int = 0  # The owner of its page.
 
     @cached_property
     def recent(self) -> Mapping[SeriesKey, Totals]:
@@ -126,12 +127,22 @@ class Job:
         return merged(pair for rank in self.ranks for pair in rank.latencies.items())
 
 
+class ReportStatus(NamedTuple):
+    """How the keeping of reports goes."""
+
+    works: bool | None  # None until the folder has been tried.
+    errors: int
+    dropped: Mapping[str, int]  # So far, by reason.
+
+
 @dataclass(frozen=True)
 class Training:
     jobs: tuple[Job, ...] = ()
     cuda_memory: Mapping[str, CudaMemory] = field(default_factory=dict)  # By UUID, from probes.
     pages: int = 0
     pages_skipped: Mapping[str, int] = field(default_factory=dict)  # So far, by reason.
+    expired: tuple[Job, ...] = ()  # Past the retention as of this sample. Only reports see them.
+    reports: ReportStatus | None = None  # None where no reports are kept.
 
 
 def latency_names(key: SeriesKey) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ class JobMonitor:
     ) -> None:
         self._settings, self._owner_of = settings, owner_of
         self._simulated, self._clock = simulated, clock
-        self._registry = PageRegistry(settings.page_dir, settings.procfs)
+        self._registry = PageRegistry(settings.page_dir, settings.procfs, settings.keeps_state)
         self._pid_namespace = pid_namespace(settings.procfs)
         # In Kubernetes a rank's host name is its pod's, and an operator needs the node's.
         self._node = "" if simulated else printable(os.environ.get("NODE_NAME", ""), 253)
@@ -49,16 +49,19 @@ class JobMonitor:
         now, gpus, registry = self._clock(), Gpus(devices), self._registry
         registry.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
         grouping = group_into_jobs(registry.pages, now)
-        if self._retire_the_old(grouping, now):
-            grouping = group_into_jobs(registry.pages, now)
         self._count_conflicts(grouping)
         self._trackers = {file: self._tracker(file, page) for file, page in registry.pages.items()}
         members = {
             job_id: [self._trackers[file] for file in files]
             for job_id, files in grouping.jobs.items()
         }
+        # A job that ended while no exporter ran is judged once, for its report, before it goes.
+        jobs = self._jobs(members, devices, gpus, now)
+        retired = self._retire_the_old(grouping, now)
+        expired = {job_id for job_id, files in grouping.jobs.items() if retired.issuperset(files)}
         return Training(
-            jobs=self._jobs(members, devices, gpus, now),
+            jobs=tuple(job for job in jobs if job.job_id not in expired),
+            expired=tuple(job for job in jobs if job.job_id in expired),
             cuda_memory=self._cuda_memory(gpus, now),
             pages=len(registry.pages),
             pages_skipped=dict(registry.skipped),
@@ -87,7 +90,7 @@ class JobMonitor:
             pid = claim.pid
         return RankTracker(page, self._settings.latency_window, pid, self._node)
 
-    def _retire_the_old(self, grouping: Grouping, now: Moment) -> bool:
+    def _retire_the_old(self, grouping: Grouping, now: Moment) -> set[FileId]:
         """A job's ranks go together, once the last of them has been gone for the retention."""
         cutoff = now.monotonic - self._settings.job_retention
         old = {
@@ -100,7 +103,7 @@ class JobMonitor:
                 old.difference_update(files)
         for file in old:
             self._registry.retire(file, now.monotonic)
-        return bool(old)
+        return old
 
     def _count_conflicts(self, grouping: Grouping) -> None:
         self._conflicts.intersection_update(self._registry.pages)

@@ -85,6 +85,7 @@ class RankTracker:
             parts=text.parts,
             overhead_ratio=min(header[Header.OWN_COST] / lifetime, 1.0) if lifetime > 0 else None,
             stride=max(header[Header.STRIDE], 1),
+            uid=self.page.uid,
         )
 
     def cuda_memory(self, now: Moment) -> Iterator[tuple[str, CudaMemory]]:

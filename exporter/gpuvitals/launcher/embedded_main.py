@@ -23,12 +23,13 @@ def main() -> int:
 
     # These are slow to import, so they come after the signals have been set.
     from gpuvitals.http.server.app import serve
+    from gpuvitals.reports.stage import ReportStage
     from gpuvitals.sampling.assembly import live_sampler
     from gpuvitals.util import logs
 
     logs.configure(settings.log_level, settings.log_format)
     try:
-        serve(settings, live_sampler(settings))
+        serve(settings, live_sampler(settings, ReportStage))
     except UsageError as error:
         print(f"gpuvitals: no metrics are served: {error}", file=sys.stderr)
         return 2

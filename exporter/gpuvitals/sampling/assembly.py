@@ -2,11 +2,12 @@
 
 import os
 import threading
+from collections.abc import Callable
 
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.jobs.monitor import JobMonitor
-from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.sampling.sampler import ReportSink, Sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.attribution import Attributor
@@ -15,11 +16,15 @@ _shared: list[tuple[Settings, Sampler]] = []
 _sharing = threading.Lock()
 
 
-def live_sampler(settings: Settings) -> Sampler:
+def live_sampler(
+    settings: Settings, report_sink: Callable[[Settings, JobMonitor], ReportSink] | None = None
+) -> Sampler:
     """Builds a sampler of this node's GPUs, owners and jobs, not yet started."""
     owners = Attributor(settings)
     jobs = JobMonitor(settings, owners.owner_of)
-    return Sampler(settings, LocalNode(settings), owners, jobs, _cuda(settings, owners))
+    cuda = _cuda(settings, owners)
+    reports = report_sink(settings, jobs) if report_sink else None
+    return Sampler(settings, LocalNode(settings), owners, jobs, cuda, reports=reports)
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:

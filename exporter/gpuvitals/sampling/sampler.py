@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.model import DISABLED, Device, DeviceSource, Driver, SourceState
-from gpuvitals.jobs.model import Training
+from gpuvitals.jobs.model import ReportStatus, Training
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import Ownership
@@ -32,6 +32,11 @@ class JobSource(Protocol):
     def close(self) -> None: ...
 
 
+class ReportSink(Protocol):
+    def record(self, training: Training, devices: Sequence[Device]) -> ReportStatus: ...
+    def close(self) -> None: ...
+
+
 class Sampler:
     """Runs the stages in order. A stage that raises is left out of that one snapshot."""
 
@@ -43,11 +48,12 @@ class Sampler:
         jobs: JobSource | None = None,
         cuda: CudaMonitor | None = None,
         simulated: bool = False,
+        reports: ReportSink | None = None,
     ) -> None:
         self._interval = settings.sample_interval
         self._lifetime = settings.sample_timeout + 2 * settings.sample_interval
         self._devices, self._owners, self._jobs, self._cuda = devices, owners, jobs, cuda
-        self._simulated = simulated
+        self._simulated, self._reports = simulated, reports
         first = Snapshot(time.time(), simulated, Driver(reasons.PENDING))
         self._published = first, time.monotonic()
         self._expired: tuple[Snapshot, Snapshot] | None = None
@@ -107,7 +113,7 @@ class Sampler:
             interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
             due = max(due + interval, time.monotonic())
             self._closing.wait(due - time.monotonic())
-        for source in (self._cuda, self._devices, self._jobs, self._owners):
+        for source in (self._reports, self._cuda, self._devices, self._jobs, self._owners):
             if source:
                 self._stage("close", None, source.close)
 
@@ -123,6 +129,9 @@ class Sampler:
             ownership = self._stage("owners", ownership, self._owners.attribute, devices)
         if self._jobs:
             training = self._stage("jobs", training, self._jobs.sample, devices)
+        if self._reports and "jobs" not in self._failed:
+            status = self._stage("reports", None, self._reports.record, training, devices)
+            training = replace(training, reports=status)
         if self._cuda:
             unsure = "owners" in self._failed
             allocated = {d.uuid for d in devices if unsure or ownership.may_be_allocated(d.uuid)}

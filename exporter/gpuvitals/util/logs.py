@@ -22,6 +22,9 @@ class _Formatter(logging.Formatter):
             "source": record.name.removeprefix("gpuvitals."),
             "msg": printable(record.getMessage(), _MAX_MESSAGE),
         }
+        for key, value in getattr(record, "fields", {}).items():  # From `extra={"fields": ...}`.
+            if value:
+                fields[key] = printable(value)
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
         if self._as_json:

@@ -266,7 +266,7 @@ def job():
     PageWriter(layout.page_folder({}), {}, time.monotonic_ns())
 assert succeeds(job) and succeeds(job)
 logging.basicConfig(stream=(log := io.StringIO()))
-settings = Settings(page_dir="/dev/shm/gpuvitals-61000", job_retention=0)
+settings = Settings(page_dir="/dev/shm/gpuvitals-61000", job_retention=0, keeps_state=True)
 monitor = JobMonitor(settings, lambda _: NOBODY)
 os.setuid(61001)
 skipped = [monitor.sample(()).pages_skipped for _ in range(4)][-1]

@@ -36,7 +36,9 @@ class FileId(NamedTuple):
 
 
 class PageRegistry:
-    def __init__(self, page_dir: str | None, procfs: str) -> None:
+    def __init__(self, page_dir: str | None, procfs: str, deletes: bool) -> None:
+        """Unless it `deletes`, retired pages stay for an exporter that keeps their reports."""
+        self._deletes = deletes
         self.pages: dict[FileId, WatchedPage] = {}
         self.skipped: dict[str, int] = dict.fromkeys(REASONS, 0)  # Each file counts once.
         self._procfs = procfs
@@ -125,7 +127,7 @@ class PageRegistry:
         return min(ended)[1] if ended else None
 
     def _remove(self, file: FileId, folder: int, now: float) -> None:
-        if now < self._remove_at[file]:
+        if not self._deletes or now < self._remove_at[file]:
             return
         try:
             os.unlink(file.name, dir_fd=folder)

@@ -1,0 +1,1 @@
+"""The lasting report of each job: how it is recorded, stored, bounded and found again."""

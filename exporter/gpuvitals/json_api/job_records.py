@@ -125,6 +125,14 @@ class FrameJson(Struct):
     function: str
 
 
+class StackGroupJson(Struct):
+    """Ranks that have the same stack."""
+
+    ranks: Annotated[list[int], doc("The lowest 1,024 of them.")]
+    count: Annotated[int, doc("How many there are.")]
+    stack: Annotated[list[FrameJson], doc("Innermost first.")]
+
+
 class VerdictJson(Struct):
     state: Annotated[str, one_of(STATES)]
     ranks: Annotated[list[int], doc("The culprits, worst first.")]
@@ -138,6 +146,10 @@ class VerdictJson(Struct):
         FrameJson | None, doc("Where in the job's own code the time goes, or the rank is stuck.")
     ] = None
     advice: Annotated[str | None, doc("What to try, in one sentence.")] = None
+    stacks: Annotated[
+        Sequence[StackGroupJson],
+        doc("In a hang or a failure: up to 16 different stacks, with the culprits' first."),
+    ] = ()
 
 
 class LossJson(Struct):

@@ -8,6 +8,7 @@ from gpuvitals.jobs.pages.metadata import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.signals import SIGNALS, RankSignal
 from gpuvitals.jobs.verdicts.model import Verdict
+from gpuvitals.jobs.verdicts.state import Stack
 from gpuvitals.json_api import job_records as records
 from gpuvitals.json_api.owners import OwnerJson
 from gpuvitals.json_api.records import Json, as_dict, copy_as
@@ -56,11 +57,22 @@ def job_record(job: Job) -> records.JobJson:
 
 
 def verdict_record(verdict: Verdict) -> records.VerdictJson:
-    stack = [copy_as(records.FrameJson, frame) for frame in verdict.stack]
+    stacks = [
+        records.StackGroupJson(list(g.ranks), g.count, _frames(g.stack)) for g in verdict.stacks
+    ]
     location = verdict.location and copy_as(records.FrameJson, verdict.location)
     return copy_as(
-        records.VerdictJson, verdict, stack=stack, location=location, advice=verdict.advice or None
+        records.VerdictJson,
+        verdict,
+        stack=_frames(verdict.stack),
+        stacks=stacks,
+        location=location,
+        advice=verdict.advice or None,
     )
+
+
+def _frames(stack: Stack) -> list[records.FrameJson]:
+    return [copy_as(records.FrameJson, frame) for frame in stack]
 
 
 def _rank(rank: Rank, lateness: float | None) -> records.RankJson:

@@ -10,6 +10,7 @@ from gpuvitals.util.text import printable
 
 MAX_ROWS = 32
 _MAX_FRAMES = 12
+_OUTERMOST = 4
 _HEADINGS = (
     *("", "RANK", "NODE", "GPU", "STATE", "STEPS", "STEP", "LOADER", "IN COLL.", "LATE", "IDLE"),
     "COLL. DONE/ISSUED",
@@ -21,7 +22,8 @@ def explain(job: Json, all_ranks: bool = False) -> list[str]:
     sections = [
         [verdict["summary"], _subtitle(job)],
         [f"  {line}" for line in verdict["evidence"]],
-        list(_stack(verdict)),
+        [verdict["advice"]] if verdict.get("advice") else [],
+        *(_grouped_stacks(verdict) or [list(_stack(verdict))]),
         list(_gaps(job["missing"])),
         _table(job, all_ranks),
     ]
@@ -48,6 +50,19 @@ def _stack(verdict: Json) -> Iterator[str]:
         whose = f"rank {verdict['ranks'][0]}" if verdict["ranks"] else "one of the ranks"
         yield f"Stack of {whose}, innermost first:"
     yield from (f"  {frame(each)}" for each in frames[:_MAX_FRAMES])
+
+
+def _grouped_stacks(verdict: Json) -> list[list[str]]:
+    sections = []
+    for group in verdict.get("stacks", ()):
+        unlisted = group["count"] - len(group["ranks"])
+        whose = rank_list(group["ranks"]) + f", and of {unlisted} others" * (unlisted > 0)
+        lines = [f"  {frame(each)}" for each in group["stack"]]
+        # Deep in a library, the job's own script is still of interest.
+        if (hidden := len(lines) - _MAX_FRAMES) > 1:
+            lines[_MAX_FRAMES - _OUTERMOST : -_OUTERMOST] = [f"  ... {hidden} more frames"]
+        sections.append([f"Stack of {whose}, innermost first:", *lines])
+    return sections
 
 
 def _gaps(gaps: list[Json]) -> Iterator[str]:

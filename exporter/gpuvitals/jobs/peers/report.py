@@ -56,9 +56,11 @@ def encode(job_id: str, view: JobView, age: float, asking: Collection[int]) -> d
     lateness = tuple((rank, view.lateness[rank]) for rank in asking if rank in view.lateness)
     value = to_builtins(Report(view.local[:MAX_RANKS], view.verdict, age, lateness, view.missing))
     verdict = value["verdict"]
+    if location := verdict["location"]:
+        verdict["location"] = (location[0], max(location[1], 0), location[2])
     for gap in value["missing"]:
         gap["ranks"] = gap["ranks"][:MAX_RANKS]
-    for owner in (verdict, *value["ranks"]):
+    for owner in (verdict, *verdict["stacks"], *value["ranks"]):
         owner["stack"] = [(f, max(line, 0), name) for f, line, name in owner["stack"][:MAX_FRAMES]]
     for owner in _with_groups(value["ranks"]):
         if more := owner["groups"][_FIRST_RELEASE_GROUPS:]:

@@ -21,12 +21,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
+from gpuvitals.jobs.verdicts import deaths, skips
+from gpuvitals.jobs.verdicts.blame import Blame
 from gpuvitals.jobs.verdicts.hangs import absence_evidence, blame
-from gpuvitals.jobs.verdicts.model import Cause, Verdict
+from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.stalls import Stall, stall_seconds
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import Absence, WaitGraph, skipped
-from gpuvitals.jobs.verdicts.wording import also, duration, location, names, rank_list, who
+from gpuvitals.jobs.verdicts.wording import also, names, rank_list, who
 
 _COMMUNICATION_ERRORS = ("RuntimeError", "DistBackendError", "DistNetworkError", "DistError")
 _ASKED_TO_END = ("SIGTERM", "SIGINT", "SIGHUP", "KeyboardInterrupt")
@@ -36,7 +40,11 @@ _TEARDOWN_SECONDS = 10.0  # A dying process may close its sockets this long befo
 
 
 def failure(
-    ranks: Sequence[RankState], world_size: int, vanished: Collection[int], stall: Stall = ()
+    ranks: Sequence[RankState],
+    world_size: int,
+    vanished: Collection[int],
+    stall: Stall = (),
+    unarrived: Sequence[int] = (),
 ) -> Verdict | None:
     """`vanished` are the ranks of nodes that answered before and no longer do."""
     if not any(rank.ended for rank in ranks):
@@ -50,20 +58,24 @@ def failure(
     victims = [rank for rank in dead if _is_victim(rank, graph)]
     in_stall = WaitGraph(stall) if stall else graph
     if not left_early and (timed_out := _timed_out(dead, in_stall, bool(stall))):
+        found = blame(in_stall, len(ranks) >= world_size, unarrived)
         lead = f"{who(timed_out)} ended during a hang: "
-        return blame(in_stall, len(ranks) >= world_size).verdict("failed", lead, (), lost_ratio)
+        return found.verdict("failed", lead, in_stall.ranks, lost_ratio)
     culprits = _first_to_fail(dead, left_early, victims)
     cancelled = len(culprits) == len(ranks) and any(r.error in _ASKED_TO_END for r in culprits)
     if culprits and (world_size == 1 or (len(culprits) < world_size and not cancelled)):
-        return _name_culprits(culprits, dead, graph, lost_ratio)
-    if not culprits and victims and vanished:
+        found = _name_culprits(culprits, dead, graph)
+    elif not culprits and victims and vanished:
         summary = f"the node of {rank_list(vanished)} vanished, and {names(victims)} lost touch"
-        return Verdict("failed", summary, tuple(sorted(vanished)), "exited", lost_ratio=lost_ratio)
-    first = max(dead or left_early, key=_age)
-    lead = "a collective failed" if victims else f"{names(dead or left_early)} ended together"
-    summary = f"{lead}: {who(first)} {_how_it_ended(first)}"
-    cause: Cause = "unknown" if victims else "exited"
-    return Verdict("failed", summary, cause=cause, stack=first.stack, lost_ratio=lost_ratio)
+        advice = "See whether that node rebooted or lost its network, and restart without it."
+        found = Blame(summary, "exited", advice, unseen=tuple(sorted(vanished)))
+    else:
+        found = _without_culprit(dead or left_early, victims, graph)
+    # torch reports a dead worker at whatever line the rank happens to run, which would mislead.
+    shown = [replace(r, stack=()) if r.dead_worker else r for r in ranks]
+    by_number = {rank.rank: rank for rank in shown}
+    found = found._replace(culprits=[by_number[rank.rank] for rank in found.culprits])
+    return found.verdict("failed", "", sorted(shown, key=_age, reverse=True), lost_ratio)
 
 
 def _age(rank: RankState) -> float:
@@ -81,8 +93,15 @@ def _left_early(absence: Absence) -> bool:
 
 def _is_victim(rank: RankState, graph: WaitGraph) -> bool:
     """Whether the rank ended because a collective failed. NCCL's watchdog aborts; gloo raises."""
+    if _has_own_reason(rank):
+        return False
     failed = rank.error in _COMMUNICATION_ERRORS or rank.error == "SIGABRT"
     return rank.error.startswith("Dist") or (failed and rank.rank in graph.waiting)
+
+
+def _has_own_reason(rank: RankState) -> bool:
+    """torch reports some of these as a plain RuntimeError, as it does a failed collective."""
+    return bool(rank.dead_worker or rank.out_of_memory)
 
 
 def _timed_out(dead: list[RankState], graph: WaitGraph, saw_stall: bool) -> RankState | None:
@@ -91,6 +110,8 @@ def _timed_out(dead: list[RankState], graph: WaitGraph, saw_stall: bool) -> Rank
     # Without a precise moment, a rank that fell silent seems to have ended when it did.
     silent = {rank.rank for rank in graph.ranks if rank.silent and not rank.ended}
     for rank in _earliest([r for r in dead if r.ended_precisely or r.rank not in silent]):
+        if _has_own_reason(rank):
+            continue
         was_idle = saw_stall or rank.idle_seconds - _age(rank) > limit
         # The abort that ends a wait on NCCL lets the host move on, but completes nothing.
         was_blocked = rank.blocked_seconds - _age(rank) > limit
@@ -110,6 +131,8 @@ def _first_to_fail(
     # A launcher ends the survivors with SIGTERM, so that names a rank only if nothing else does.
     unasked = [rank for rank in suspects if rank.error not in _ASKED_TO_END]
     close = _earliest(unasked, _TOGETHER_SECONDS)
+    if sure := [rank for rank in close if rank.error and _has_own_reason(rank)]:
+        return [rank for rank in sure if _ending(rank) == _ending(sure[0])]
     if with_reason := [rank for rank in close if rank.error or rank.life != "killed"]:
         # DDP reports a lost peer as a plain RuntimeError, from wherever it happens to wait.
         vague = with_reason[0].error in _COMMUNICATION_ERRORS
@@ -138,38 +161,34 @@ def _earliest(ranks: list[RankState], tolerance: float | None = None) -> list[Ra
     return [rank for rank in ordered if _age(ordered[0]) - _age(rank) <= tolerance]
 
 
-def _how_it_ended(rank: RankState) -> str:
-    if rank.life == "finished":
-        return f"finished after {rank.steps} steps, while its peers expect more collectives"
-    if rank.life == "crashed":
-        what = f"raised {rank.error}" if rank.error else "exited with an error"
-        return what + location(rank.stack)
-    if rank.error.startswith("SIG"):
-        return f"was killed by {rank.error}"
-    return f"ended with {rank.error}" if rank.error else "was killed"
-
-
-def _name_culprits(
-    culprits: list[RankState], dead: list[RankState], graph: WaitGraph, lost_ratio: float | None
-) -> Verdict:
+def _name_culprits(culprits: list[RankState], dead: list[RankState], graph: WaitGraph) -> Blame:
     first = culprits[0]
-    numbers = tuple(rank.rank for rank in culprits)
     absence = graph.absences.get(first.rank)
-    cause: Cause = "exited"
-    reason = _how_it_ended(first)
-    if first.gpu_fault:
-        cause, reason = "gpu", f"{reason}, and its GPU reports {first.gpu_fault}"
-    elif absence and first.life == "finished" and skipped(absence):
-        cause, reason = "mismatch", f"skipped a collective and {reason}"
-    evidence = [f"it ended {duration(_age(first))} ago, after {first.steps} steps"]
-    if first.error == "SIGKILL":
-        evidence.append("SIGKILL is what the kernel sends when the host or cgroup is out of memory")
+    cause, reason, advice = deaths.explain(first)
+    evidence = list(deaths.evidence(first))
+    if cause == "exited" and absence and first.life == "finished":
+        if skip := next((s for s in skips.skips(graph.ranks) if s.rank is first), None):
+            cause, reason, advice = "mismatch", f"{skip.what}, and {reason}", skips.ADVICE
+            evidence.append(skip.evidence)
+        elif skipped(absence):
+            cause, reason, advice = "mismatch", f"skipped a collective and {reason}", skips.ADVICE
     if absence:
         evidence.extend(absence_evidence(absence))
-    named = set(numbers)
+    named = {rank.rank for rank in culprits}
     if followers := [rank for rank in dead if rank.rank not in named]:
         evidence.append(f"{names(followers)} went down with it")
     summary = f"{who(first)} {reason}{also(culprits)}"
-    return Verdict(
-        "failed", summary, numbers, cause, tuple(evidence), None, first.stack, lost_ratio
-    )
+    return Blame(summary, cause, advice, culprits, tuple(evidence))
+
+
+def _without_culprit(ended: list[RankState], victims: list[RankState], graph: WaitGraph) -> Blame:
+    first = max(ended, key=_age)
+    cause, reason, advice = deaths.explain(first)
+    evidence = list(deaths.evidence(first))
+    lead = f"{names(ended)} ended together"
+    if victims:
+        joining = first.joined == "joining"
+        cause = "rendezvous" if joining else "unknown"
+        lead = "joining the process group failed" if joining else "a collective failed"
+        evidence.extend(f"{who(s.rank)} {s.what}" for s in skips.skips(graph.ranks)[:4])
+    return Blame(f"{lead}: {who(first)} {reason}", cause, advice, evidence=tuple(evidence))

@@ -7,12 +7,21 @@ finds the culprits, or a fault of the whole job. `_STUCK_RULES` gives the cause 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
-from gpuvitals.jobs.verdicts.model import Cause, State, Verdict
-from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
+from gpuvitals.jobs.verdicts import skips
+from gpuvitals.jobs.verdicts.blame import Blame
+from gpuvitals.jobs.verdicts.model import Cause, Verdict
+from gpuvitals.jobs.verdicts.pauses import (
+    SURE_WORK,
+    WORK,
+    OtherRanks,
+    current_work,
+    long_operation,
+    quiet_seconds,
+)
+from gpuvitals.jobs.verdicts.rendezvous import blame_the_rendezvous, not_joined
 from gpuvitals.jobs.verdicts.rules import Rules
-from gpuvitals.jobs.verdicts.state import RankState, Stack
+from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import Absence, GroupMember, WaitGraph, skipped
 from gpuvitals.jobs.verdicts.wording import (
     also,
@@ -21,37 +30,53 @@ from gpuvitals.jobs.verdicts.wording import (
     group_name,
     location,
     names,
+    own_frame,
     who,
 )
 
 _SAME_SIZE_OPS = ("all_reduce", "broadcast", "reduce")
 
-
-class Blame(NamedTuple):
-    reason: str
-    cause: Cause
-    culprits: Sequence[RankState] = ()
-    evidence: tuple[str, ...] = ()
-    group: str | None = None
-
-    def verdict(self, state: State, lead: str, stack: Stack, lost_ratio: float | None) -> Verdict:
-        """The verdict shows `stack` only if there is no culprit."""
-        reason, cause, culprits, evidence, group = self
-        numbers = tuple(rank.rank for rank in culprits)
-        stack = culprits[0].stack if culprits else stack
-        return Verdict(state, lead + reason, numbers, cause, evidence, group, stack, lost_ratio)
+CHECK_THE_GPU = "Run `gpuvitals check` on that node, and restart the job without it if it fails."
+_CONTINUE = "Continue the process with `kill -CONT`, or detach the debugger."
+_SAME_CALLS = (
+    "Make every rank call the same collectives in the same order and sizes; "
+    "TORCH_DISTRIBUTED_DEBUG=DETAIL reports the first that differs."
+)
+_CHECK_THE_KERNEL = (
+    "Rerun with CUDA_LAUNCH_BLOCKING=1 to find the kernel, and run `gpuvitals check` on that node."
+)
+_CHECK_THE_DATA = (
+    "Check the storage that the dataset reads, and give the DataLoader a `timeout` so that it "
+    "raises instead."
+)
+_CHECK_THE_NETWORK = (
+    "Run `gpuvitals check` on the job's nodes, and rerun with NCCL_DEBUG=INFO to see which "
+    "connection fails."
+)
+_NATIVE_STACK = "Run `py-spy dump --native` on that process to see the native code."
+_LONGER_TIMEOUT = (
+    "If that work is meant to take this long, raise the process group's timeout; if not, look for "
+    "a loop that never ends."
+)
+_SEE_THE_STACK = (
+    "See what that code waits for; if such a pause is normal, give the job a longer "
+    "--job.hang-after."
+)
 
 
 def threshold(ranks: Sequence[RankState], rules: Rules) -> float:
-    """Returns the seconds without progress after which the job is hung."""
+    """Returns the seconds without progress or work after which the job is hung."""
     if rules.hang_after is not None:
         return rules.hang_after
     # The least pause counts, since a rank may wait for any time while another makes progress.
     longest = rules.hang_longest_pauses * min(rank.longest_pause_seconds for rank in ranks)
-    if max(rank.steps for rank in ranks) <= rules.warm_up_steps:
-        return max(rules.hang_seconds_starting, longest)
-    step = max((rank.pace.step_seconds for rank in ranks if rank.pace), default=0.0)
-    return max(rules.hang_seconds, rules.hang_steps * step, longest)
+    # The recent steps are unknown to an exporter that has just started, but the page has them all.
+    step = max(rank.pace.step_seconds if rank.pace else rank.usual_step_seconds for rank in ranks)
+    if max(rank.steps for rank in ranks) > rules.warm_up_steps:
+        return max(rules.hang_seconds, rules.hang_steps * step, longest)
+    if any(rank.joined == "no" for rank in ranks) and not_joined(WaitGraph(ranks)):
+        return rules.hang_seconds_absent
+    return max(rules.hang_seconds_starting, longest, rules.hang_longest_pauses * step)
 
 
 def hang(
@@ -61,17 +86,49 @@ def hang(
     # The watchdog's abort lets a host fetch another batch, which does not end the hang.
     idle = min(max(r.idle_seconds, r.blocked_seconds if was_hung else 0.0) for r in live)
     frozen = [r.idle_seconds for r in live if r.life == "stopped" and r.idle_seconds >= limit]
+    if idle < limit and not frozen:
+        return None
+    graph = WaitGraph(live)
     if frozen:  # A stopped rank is a hang even if the others carry on without it.
         idle = max(frozen)
-    elif idle < limit or (idle < limit + rules.known_pause_seconds and known_pause(live, others)):
+    elif _may_go_on(graph, others, idle, limit, rules):
         return None
-    found = blame(WaitGraph(live), others.all_in_sight)
-    return found.verdict("hung", f"no progress for {duration(idle)}: ", live[0].stack, 1.0)
+    found = blame(graph, others.all_in_sight, others.unarrived)
+    return found.verdict("hung", f"no progress for {duration(idle)}: ", live, 1.0)
 
 
-def blame(graph: WaitGraph, complete: bool) -> Blame:
+def _may_go_on(
+    graph: WaitGraph, others: OtherRanks, idle: float, limit: float, rules: Rules
+) -> bool:
+    quiet = quiet_seconds(graph, SURE_WORK, idle)
+    if quiet < limit:
+        return True
+    is_excused = quiet_seconds(graph, WORK, idle) < limit or bool(long_operation(graph, others))
+    return is_excused and quiet < limit + rules.known_pause_seconds
+
+
+def blame(graph: WaitGraph, complete: bool, unarrived: Sequence[int] = ()) -> Blame:
     """Finds what holds the job up. `complete` says that no rank is out of sight."""
-    return next(found for rule in _BLAME_RULES if (found := rule(graph, complete)))
+    if found := blame_the_rendezvous(graph, complete, unarrived):
+        return found
+    found = next(found for rule in _BLAME_RULES if (found := rule(graph, complete)))
+    return _earlier_skip(found, graph) or found
+
+
+def _earlier_skip(found: Blame, graph: WaitGraph) -> Blame | None:
+    """Traces ranks that are out of step with each other to the step at which one skipped."""
+    in_other_code = len({own_frame(rank.stack) for rank in graph.ranks if rank.stack}) > 1
+    is_unexplained = found.cause == "unknown" and not found.culprits and bool(graph.all_inside)
+    if not (found.cause == "mismatch" or (is_unexplained and in_other_code)):
+        return None
+    named = {rank.rank for rank in found.culprits}
+    earlier = [skip for skip in skips.skips(graph.ranks) if skip.rank.rank in named or not named]
+    if not earlier:
+        return None
+    first, culprits = earlier[0], [skip.rank for skip in earlier]
+    reason = f"{who(first.rank)} {first.what}, and is out of step since{also(culprits)}"
+    evidence = (first.evidence, *(found.evidence or (found.reason,)))
+    return Blame(reason, "mismatch", skips.ADVICE, culprits, evidence, found.group)
 
 
 def _holding_up(graph: WaitGraph, complete: bool) -> Blame | None:
@@ -108,7 +165,7 @@ def _deadlock(graph: WaitGraph, complete: bool) -> Blame | None:
         return None
     evidence = tuple(line for absence in cycle for line in list(absence_evidence(absence))[:2])
     reason = "ranks wait for each other in different groups: their order of collectives differs"
-    return Blame(reason, "mismatch", (), evidence)
+    return Blame(reason, "mismatch", _SAME_CALLS, (), evidence)
 
 
 def _unfinished_collective(graph: WaitGraph, complete: bool) -> Blame | None:
@@ -117,19 +174,21 @@ def _unfinished_collective(graph: WaitGraph, complete: bool) -> Blame | None:
     group = graph.all_inside[0][0].group
     everyone = "every rank" if len(graph.all_inside[0]) >= group.size else "every visible rank"
     reason = f"{everyone} issued {collective(group)}, and none finished it"
-    return Blame(reason, "unknown", group=group_name(group))
+    return Blame(reason, "unknown", _CHECK_THE_NETWORK, group=group_name(group))
 
 
 def _all_loading(graph: WaitGraph, complete: bool) -> Blame | None:
     reason = f"every rank waits for its DataLoader{location(graph.ranks[0].stack)}"
     loading = all(rank.phase == "dataloader" for rank in graph.ranks)
-    return Blame(reason, "dataloader") if loading else None
+    return Blame(reason, "dataloader", _CHECK_THE_DATA) if loading else None
 
 
 def _unexplained(graph: WaitGraph, complete: bool) -> Blame:
     first = graph.ranks[0]
     idle = f"no rank waits for another; {who(first)} is{location(first.stack) or ' idle'}"
-    return Blame("every visible rank waits for another" if graph.waiting else idle, "unknown")
+    if graph.waiting:
+        return Blame("every visible rank waits for another", "unknown", _CHECK_THE_NETWORK)
+    return Blame(idle, "unknown", _SEE_THE_STACK)
 
 
 _BLAME_RULES: tuple[Callable[[WaitGraph, bool], Blame | None], ...] = (
@@ -173,6 +232,15 @@ def _holding_the_gil(rank: RankState, absence: Absence | None) -> str | None:
     return "is stuck in native code that holds the GIL" if rank.silent else None
 
 
+def _working(rank: RankState, absence: Absence | None) -> str | None:
+    work = current_work(rank)
+    return f"still {work}{location(rank.stack)}" if work else None
+
+
+def _elsewhere(rank: RankState, absence: Absence | None) -> str:
+    return f"is stuck{location(rank.stack) or ' outside any collective'}"
+
+
 def _waiting_for_its_gpu(rank: RankState, absence: Absence | None) -> str | None:
     if absence and absence.member.group.completed is not None and absence.member.pending:
         return f"is blocked{location(rank.stack)} with collectives still on its GPU"
@@ -180,15 +248,16 @@ def _waiting_for_its_gpu(rank: RankState, absence: Absence | None) -> str | None
 
 
 # A rule is given the culprit, and the collective that it is absent from if there is one.
-_STUCK_RULES: tuple[tuple[Cause, Callable[[RankState, Absence | None], str | None]], ...] = (
-    ("stopped", _stopped),
-    ("gpu", _gpu_fault),
-    ("gpu", _never_started),
-    ("mismatch", _skipped),
-    ("dataloader", _loading),
-    ("compute", _holding_the_gil),
-    ("unknown", _waiting_for_its_gpu),
-    ("compute", lambda rank, _: f"is stuck{location(rank.stack) or ' outside any collective'}"),
+_STUCK_RULES: tuple[tuple[Cause, Callable[[RankState, Absence | None], str | None], str], ...] = (
+    ("stopped", _stopped, _CONTINUE),
+    ("gpu", _gpu_fault, CHECK_THE_GPU),
+    ("gpu", _never_started, _CHECK_THE_KERNEL),
+    ("mismatch", _skipped, _SAME_CALLS),
+    ("dataloader", _loading, _CHECK_THE_DATA),
+    ("compute", _holding_the_gil, _NATIVE_STACK),
+    ("unknown", _waiting_for_its_gpu, _CHECK_THE_KERNEL),
+    ("compute", _working, _LONGER_TIMEOUT),
+    ("compute", _elsewhere, _SEE_THE_STACK),
 )
 
 
@@ -200,12 +269,18 @@ def _name(culprits: list[RankState], graph: WaitGraph) -> Blame | None:
     if (behind := graph.behind.get(first.rank)) and not first.gpu_fault:
         stuck, peers = behind.member.group, names(member.rank for member in behind.present)
         reason = f"{who(first)} has a GPU that never finished {collective(stuck)}{also(culprits)}"
-        return Blame(reason, "gpu", culprits, (f"{peers} finished it",), group_name(stuck))
+        return Blame(
+            reason, "gpu", CHECK_THE_GPU, culprits, (f"{peers} finished it",), group_name(stuck)
+        )
     absence = graph.absences.get(first.rank)
-    cause, reason = next((c, why) for c, rule in _STUCK_RULES if (why := rule(first, absence)))
+    cause, reason, advice = next(
+        (cause, why, advice)
+        for cause, rule, advice in _STUCK_RULES
+        if (why := rule(first, absence))
+    )
     evidence = tuple(absence_evidence(absence)) if absence else ()
     group = group_name(absence.present[0].group) if absence else None
-    return Blame(f"{who(first)} {reason}{also(culprits)}", cause, culprits, evidence, group)
+    return Blame(f"{who(first)} {reason}{also(culprits)}", cause, advice, culprits, evidence, group)
 
 
 def absence_evidence(absence: Absence) -> Iterator[str]:
@@ -240,9 +315,21 @@ def _disagreement(members: list[GroupMember]) -> Blame | None:
     if ahead := [r for r, g in members if r.steps > fewest_steps and g.enqueued == fewest_issued]:
         reason = f"{who(ahead[0])} has skipped a collective of group {group_name(group)}"
         steps = f"it has done {ahead[0].steps} steps, and others {fewest_steps}"
-        return Blame(reason + also(ahead), "mismatch", ahead, (*evidence, steps), group_name(group))
+        return Blame(
+            reason + also(ahead),
+            "mismatch",
+            _SAME_CALLS,
+            ahead,
+            (*evidence, steps),
+            group_name(group),
+        )
     number = group.current.number
     reason = f"the ranks disagree on collective #{number} of group {group_name(group)}"
     return Blame(
-        f"{reason} ({'; '.join(evidence[:2])})", "mismatch", (), evidence, group_name(group)
+        f"{reason} ({'; '.join(evidence[:2])})",
+        "mismatch",
+        _SAME_CALLS,
+        (),
+        evidence,
+        group_name(group),
     )

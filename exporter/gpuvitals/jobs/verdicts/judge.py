@@ -29,14 +29,16 @@ def judge(
     previous: Verdict | None = None,
     vanished: Collection[int] = (),
     stall: Stall = (),
+    unarrived: tuple[int, ...] = (),
 ) -> Judgement:
     """`previous` steadies a verdict near its threshold, and `stall` is the last judgement's.
 
-    `vanished` ranks were in sight before.
+    `vanished` ranks were in sight before, and `unarrived` ones have not come to the job's store.
     """
     ranks = sorted(ranks, key=lambda rank: rank.rank)
     stall = last_stall(ranks, stall)
-    judgement = replace(_judge(ranks, world_size, rules, previous, vanished, stall), stall=stall)
+    judgement = _judge(ranks, world_size, rules, previous, vanished, stall, unarrived)
+    judgement = replace(judgement, stall=stall)
     if len(ranks) >= world_size:
         return judgement
     unseen = rank_list(set(range(min(world_size, MAX_RANKS))) - {rank.rank for rank in ranks})
@@ -56,11 +58,12 @@ def _judge(
     previous: Verdict | None,
     vanished: Collection[int],
     stall: Stall,
+    unarrived: tuple[int, ...],
 ) -> Judgement:
     if not ranks:
         return Judgement(Verdict("unknown", "no rank is in sight"))
     live = [rank for rank in ranks if not rank.ended]
-    if verdict := failures.failure(ranks, world_size, vanished, stall):
+    if verdict := failures.failure(ranks, world_size, vanished, stall, unarrived):
         return Judgement(verdict)
     if not live:
         steps = max(rank.steps for rank in ranks)
@@ -68,7 +71,7 @@ def _judge(
     if verdict := _idle_verdict(live, world_size):
         return Judgement(verdict)
     never_seen = max(world_size - len(ranks) - len(vanished), 0)
-    others = OtherRanks(len(ranks) - len(live), len(vanished), never_seen)
+    others = OtherRanks(len(ranks) - len(live), len(vanished), never_seen, unarrived)
     if verdict := hangs.hang(live, rules, others, bool(previous and previous.state == "hung")):
         return Judgement(verdict)
     groups = stragglers.paced_groups(live)

@@ -11,10 +11,9 @@ from gpuvitals.jobs.verdicts.state import Count, Frame, RankState, Seconds, Stac
 
 MAX_CULPRITS = 1024
 MAX_EVIDENCE = 16
+MAX_STACK_GROUPS = 16
 
-State = Literal[
-    "starting", "healthy", "straggler", "slow", "hung", "failed", "finished", "unknown"
-]
+State = Literal["starting", "healthy", "straggler", "slow", "hung", "failed", "finished", "unknown"]
 Cause = Literal[
     "dataloader",
     "compute",
@@ -38,6 +37,14 @@ STATES: tuple[State, ...] = get_args(State)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
+class StackGroup(Struct, frozen=True):
+    """Ranks that have the same stack."""
+
+    ranks: Annotated[tuple[Count, ...], Meta(max_length=MAX_CULPRITS)]  # the lowest of them
+    count: Count
+    stack: Stack
+
+
 class Verdict(Struct, frozen=True):
     """The bounds apply to a verdict that comes from a peer."""
 
@@ -51,6 +58,7 @@ class Verdict(Struct, frozen=True):
     lost_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the job's GPU time
     location: Frame | None = None  # Where in the job's own code the time goes, or it is stuck.
     advice: str = ""  # One sentence.
+    stacks: Annotated[tuple[StackGroup, ...], Meta(max_length=MAX_STACK_GROUPS)] = ()
 
 
 class Loss(Struct, frozen=True):

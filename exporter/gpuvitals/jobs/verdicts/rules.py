@@ -26,6 +26,7 @@ class Rules:
     hang_steps: float = 10.0
     hang_longest_pauses: float = 2.0
     hang_seconds_starting: float = 300.0
+    hang_seconds_absent: float = 60.0  # for a rank in sight that keeps others from joining
     known_pause_seconds: float = 600.0  # added for the pauses of pauses.py
 
 

@@ -17,6 +17,8 @@ from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
 
 MAX_FRAMES = 64
 MAX_WAITS = 24
+MAX_STEP_SHAPES = 16
+MAX_XIDS = 4
 _SILENT_SECONDS = 2.0  # This is eight missed heartbeats.
 
 # The bounds are checked when a peer's report is decoded. They also refuse NaN and infinity.
@@ -127,6 +129,16 @@ class StepStats(Struct, frozen=True, gc=False):
     in_graphs: bool = False
 
 
+class StepShape(NamedTuple):
+    """What some of a rank's steps consisted of. See skips.py."""
+
+    batches: Count
+    forward: Count  # passes
+    collectives: Count
+    steps: Count  # How many had this shape,
+    last_step: Count  # and the number of the last of them.
+
+
 class RankState(Struct, frozen=True, gc=False):
     rank: Count
     life: Life = "running"
@@ -151,6 +163,16 @@ class RankState(Struct, frozen=True, gc=False):
     pace: StepStats | None = None  # filled in from the step records by `StepStatsTracker`
     longest_pause_seconds: Seconds = 0.0  # likewise: the longest idle time that has ended
     signals: Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)] = {}  # See signals.py.
+    joined: str = ""  # the process group: "no", "joining" or "yes"; empty if the probe cannot say
+    # Since each kind of work was last seen in a pause. pauses.py lists the kinds.
+    work_ages: Annotated[Mapping[str, Seconds], Meta(max_length=8)] = {}
+    usual_step_seconds: Seconds = 0.0  # the median of all its steps; given only in a pause
+    step_shapes: Annotated[tuple[StepShape, ...], Meta(max_length=MAX_STEP_SHAPES)] = ()  # likewise
+    gpu_xids: Annotated[tuple[str, ...], Meta(max_length=MAX_XIDS)] = ()  # from when it stopped
+    dead_worker: str = ""  # how its loader's worker ended, such as "was killed by SIGBUS"
+    dead_worker_pid: Count | None = None  # in the rank's pid namespace
+    out_of_memory: str = ""  # "host" or "gpu", if that ended the rank or its loader's worker
+    memory_evidence: str = ""  # the sentence that shows it
 
     @property
     def ended(self) -> bool:

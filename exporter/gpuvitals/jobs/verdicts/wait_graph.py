@@ -142,7 +142,7 @@ def _communicating(rank: RankState) -> bool:
     """Whether the rank is in any communication, including a send or receive with no number."""
     in_torch = any(frame.file.endswith(_COMMUNICATION_FILES) for frame in rank.stack[:_WRAPPERS])
     on_its_gpu = not rank.silent and any(group.pending for group in rank.groups)
-    return rank.phase == "collective" or in_torch or on_its_gpu
+    return rank.phase == "collective" or rank.joined == "joining" or in_torch or on_its_gpu
 
 
 def _ranks_if_unused(members: list[GroupMember]) -> range:

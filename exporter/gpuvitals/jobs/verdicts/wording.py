@@ -60,10 +60,18 @@ def collective(group: GroupState) -> str:
     return f"{op or 'collective'} #{number} of group {group_name(group)}"
 
 
+def own_frame(stack: Sequence[Frame]) -> Frame | None:
+    """Returns the innermost frame of the job's own code, or else the innermost of all."""
+    own = (frame for frame in stack if not any(part in frame.file for part in _LIBRARIES))
+    return next(own, stack[0]) if stack else None
+
+
+def place(frame: Frame) -> str:
+    """Returns text such as "load (train.py:41)"."""
+    return f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
+
+
 def location(stack: Sequence[Frame]) -> str:
     """Names the innermost frame of the job's own code, as in " in load (train.py:41)"."""
-    if not stack:
-        return ""
-    own = (frame for frame in stack if not any(part in frame.file for part in _LIBRARIES))
-    frame = next(own, stack[0])
-    return f" in {frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
+    frame = own_frame(stack)
+    return f" in {place(frame)}" if frame else ""

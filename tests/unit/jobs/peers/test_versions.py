@@ -46,7 +46,8 @@ def written(verdict, *ranks):
 def test_a_released_report_is_read_whole(sent):
     found = read(sent)
     assert (found.verdict.ranks, found.verdict.cause) == ((1,), "dataloader")
-    assert judge(found.ranks, 3).verdict == found.verdict
+    released = replace(judge(found.ranks, 3).verdict, location=None, advice="", stacks=())
+    assert released == found.verdict
     view = JobView(found.verdict, local=found.ranks, lateness=dict(found.lateness))
     again = json.loads(json.dumps(report.encode("job", view, found.age, [2])))
     assert only_keys_of(sent, again) == sent | {"missing": []}

@@ -158,7 +158,7 @@ def victim(rank, ago):
         ([killed(0, 4.95), killed(1, 5), killed(2, 4.94)], (1,), "exited"),
         ([victim(0, 4.9), killed(1, 5, "SIGTERM"), killed(2, 4.8, "SIGTERM")], (1,), "exited"),
         (
-            [killed(0, 5.1), ended(1, "crashed", 5, "OutOfMemoryError"), killed(2, 5)],
+            [killed(0, 5.1), ended(1, "crashed", 5, "ValueError"), killed(2, 5)],
             (1,),
             "exited",
         ),

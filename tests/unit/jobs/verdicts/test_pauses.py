@@ -17,30 +17,60 @@ def calling(function):
     return (Frame("/a/train.py", 7, function),)
 
 
-@pytest.mark.parametrize(
-    ("function", "phase", "state"),
-    [
-        ("evaluate", "compute", "healthy"),
-        ("validation_step", "compute", "healthy"),
-        ("generate", "compute", "healthy"),
-        ("evaluate", "dataloader", "hung"),
-        ("train_and_evaluate", "compute", "hung"),
-    ],
-)
-def test_an_evaluation_that_reads_no_batch_gets_more_time(function, phase, state):
-    ranks = [stalled(0, ABSENT, stack=calling(function), phase=phase), stalled(1, INSIDE)]
-    assert said(judge(ranks, 2))[0] == state
+SAVING = (Frame("/env/site-packages/torch/serialization.py", 1, "save"),)
 
 
-@pytest.mark.parametrize("function", ["save_checkpoint", "evaluate"])
-def test_a_rank_that_waits_in_a_collective_is_no_excuse_for_one_that_stays_away(function):
-    ranks = [stalled(0, INSIDE, stack=calling(function)), stalled(1, ABSENT)]
+def rank_0_away(idle, function="work", **fields):
+    own = stalled(0, ABSENT, idle=idle, stack=calling(function), **fields)
+    return judge([own, stalled(1, INSIDE, idle=idle)], 2).verdict
+
+
+@pytest.mark.parametrize("function", ["generate", "evaluate", "save_checkpoint"])
+def test_the_name_of_a_function_is_no_excuse(function):
+    assert rank_0_away(30, function).state == "hung"
+
+
+@pytest.mark.parametrize("kind", ["forward", "io"])
+def test_work_that_surely_goes_on_is_never_a_hang(kind):
+    verdict = rank_0_away(7200, "estimate_loss", work_ages={kind: 1})
+    assert verdict.state == "healthy"
+    assert verdict.summary.endswith(" in estimate_loss (train.py:7)")
+
+
+@pytest.mark.parametrize("kind", ["cpu", "helpers"])
+def test_a_busy_cpu_may_be_an_endless_loop_and_gets_ten_more_minutes(kind):
+    assert rank_0_away(620, work_ages={kind: 1}).state == "healthy"
+    verdict = rank_0_away(640, work_ages={kind: 1})
+    assert (verdict.state, verdict.ranks) == ("hung", (0,))
+    assert "rank 0 still " in verdict.summary
+
+
+@pytest.mark.parametrize("kind", ["forward", "io", "cpu", "helpers"])
+def test_the_threshold_counts_from_the_last_work(kind):
+    assert rank_0_away(100, work_ages={kind: 29}).state == "unknown"
+    assert "is stuck in work" in rank_0_away(100, work_ages={kind: 30}).summary
+
+
+def test_work_is_no_excuse_on_a_failed_gpu():
+    assert rank_0_away(30, work_ages={"forward": 1}, gpu_fault="XID 79").cause == "gpu"
+
+
+@pytest.mark.parametrize("fields", [{"stack": SAVING}, {"work_ages": {"io": 1, "cpu": 1}}])
+def test_a_rank_that_waits_in_a_collective_is_no_excuse_for_one_that_stays_away(fields):
+    ranks = [stalled(0, INSIDE, **fields), stalled(1, ABSENT)]
     assert said(judge(ranks, 2)) == ("hung", (1,), "compute")
 
 
 def test_a_checkpoint_that_all_ranks_gather_gets_more_time():
-    ranks = [stalled(n, INSIDE, stack=calling("save_checkpoint")) for n in range(2)]
-    assert said(judge(ranks, 2))[0] == "healthy"
+    assert said(judge([stalled(n, INSIDE, stack=SAVING) for n in range(2)], 2))[0] == "healthy"
+
+
+def test_a_timeout_during_a_peers_work_says_that_it_still_worked():
+    death = {"life": "crashed", "error": "DistBackendError", "ended_seconds": 1}
+    working = stalled(0, ABSENT, idle=601, work_ages={"forward": 1})
+    verdict = judge([working, stalled(1, INSIDE, idle=601, **death)], 2).verdict
+    assert verdict.summary.endswith("rank 0 still runs forward passes")
+    assert "raise the process group's timeout" in verdict.advice
 
 
 def test_the_last_rank_may_upload_its_model_after_the_others_have_finished():

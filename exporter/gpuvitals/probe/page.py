@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import struct
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,6 +43,7 @@ _STEPS, _BATCHES, _PROGRESS_AT = int(Header.STEPS), int(Header.BATCHES), int(Hea
 _STEP_LOADER_WAIT, _TIMED_STEP_TIME = int(Header.STEP_LOADER_WAIT), int(Header.TIMED_STEP_TIME)
 _TIMED_COLLECTIVE_TIME, _TIMED_STEPS = int(Header.TIMED_COLLECTIVE_TIME), int(Header.TIMED_STEPS)
 _ENQUEUED, _AT_STEP_END = int(Group.ENQUEUED), int(Group.AT_STEP_END)
+_TOTALS_AT, _TOTALS = layout.REGIONS.totals_at, struct.Struct(f"<{layout.TOTALS_WORDS}q")
 
 
 def process_identity() -> dict[str, Any]:
@@ -260,6 +262,12 @@ class PageWriter:
         words[_PROGRESS_AT] = self._step_started_at = now
         self.step_loader_wait = 0
         return words[_STEPS]
+
+    def add_totals(self, number: int, *rest: int) -> None:
+        """Takes the fields of a `StepTotals`, in their order."""
+        at = _TOTALS_AT + number % layout.TOTALS_STEPS * layout.TOTALS_WORDS
+        _TOTALS.pack_into(self._memory, at * layout.WORD, 0, *rest)
+        self.words[at] = number
 
     def add_timed_step(self, step: TimedStep, hidden_loader_wait: int = 0) -> None:
         """Call in the order of the steps, once each one's times are known."""

@@ -97,6 +97,7 @@ class Session:
                 read_at = now
                 self.read_groups(now)
             self._write_signals()
+            self.parts.call("cpu_limits", self.steps.totals.cpu.write_limits, now)
             self.parts.call("stack", self._note_stack, now)
             self.parts.call("rendezvous", self._follow_process_group)
             spent, before = time.thread_time_ns(), spent

@@ -14,6 +14,7 @@ from .formats.layout import Header, Phase
 from .page import PageWriter
 from .process import Process
 from .torch_compat import backward_pass
+from .totals import TotalsWriter
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
@@ -31,6 +32,7 @@ class Steps:
         self.optimizers_in_capture: list[int] = []
         self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
         self._guarded = process.parts.call
+        self.totals = TotalsWriter(process, page, cuda)
         self._leader: int | None = None
         self._followers: set[int] = set()
         self._depth = 0
@@ -66,8 +68,10 @@ class Steps:
             self._process.at_end_of_backward("steps", self._end_step, rounds - 1)
             return
         now = monotonic_ns()
+        loader_wait, timed = self._page.step_loader_wait, self._collectives.timer.step is not None
         is_working = self._guarded("collectives", self._collectives.close_step)
         number = self._page.end_step(now)
+        self._guarded("totals", self.totals.end_step, number, now, loader_wait, timed)
         self._guarded("collectives", self._collectives.open_step, number + 1, now)
         if not is_working:
             self._guarded("cleanup", self._process.dispatcher.release_all)
@@ -76,6 +80,10 @@ class Steps:
     def upkeep(self, began: int) -> None:
         if began >= self._cuda.due_at:
             self._guarded("cuda", self._cuda.upkeep, began)
+            # With no collective to say which GPU is the job's, steps would be timed on the host,
+            # where a wait for the loader that the GPU's work hides looks like a loss.
+            if self._cuda.ordinal is not None and self._page.identity["world_size"] == 1:
+                self._guarded("collectives", self._collectives.timer.follows, self._cuda.ordinal)
         self._page.words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
 
     def _leads(self, optimizer: int) -> bool:

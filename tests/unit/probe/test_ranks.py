@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuvitals.probe.collectives.sampling import is_chosen
 from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.layout import Exit, Phase
 from tests.support.launching import run_scenarios
@@ -48,7 +49,7 @@ def test_all_ranks_time_the_same_steps_and_other_threads_are_unharmed(jobs):
     assert job.results
     for page in job.pages:
         timed = [number for number in page.timed_steps if number <= 20]
-        assert timed == [*range(2, 13), *range(14, 21, 2)]
+        assert timed == [*range(2, 13), *(n for n in range(13, 21) if is_chosen(n, 2))]
         assert [group["enqueued"] for group in page.groups] == [30 * MANY, 200]
 
 

@@ -1,6 +1,7 @@
 """Which steps are timed. The jobs here are arithmetic; benchmarks.probe_overhead has real ones."""
 
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,10 @@ from hypothesis import strategies as st
 from gpuvitals.probe.collectives import sampling
 
 MILLISECOND, MICROSECOND = 1_000_000, 1000
+
+
+def chosen(first, end, stride):
+    return [step for step in range(first, end) if sampling.is_chosen(step, stride)]
 
 
 def timed_steps(
@@ -46,18 +51,32 @@ def test_timing_costs_under_a_quarter_percent_even_if_steps_keep_changing(count,
 
 def test_the_stride_follows_what_timing_costs_this_rank():
     cheap, dear = (timed_steps(100, 1000, price_each=price) for price in (15, 120))
-    assert (cheap[-1] - cheap[-2], dear[-1] - dear[-2]) == (2, 16)
+    assert [sum(512 <= step < 1024 for step in timed) for timed in (cheap, dear)] == [256, 32]
     assert set(dear) <= set(cheap)
 
 
 def test_long_steps_and_short_runs_are_all_timed():
     assert len(timed_steps(10, 1000)) == 1024
-    assert timed_steps(2, 50, 100) == [*range(1, 65), 80, 96]
+    assert timed_steps(2, 50, 100) == [*range(1, 65), *chosen(65, 101, 16)]
+
+
+@pytest.mark.parametrize("period", [2, 4, 5, 8, 10, 16, 100])
+def test_no_periodic_fault_falls_between_the_timed_steps(period):
+    timed = chosen(0, 1600 * period, 16)
+    assert [step // 16 for step in timed] == list(range(100 * period))
+    hits = Counter(step % period for step in timed)
+    assert all(65 < hits[phase] < 135 for phase in range(period))
+
+
+def test_a_rank_that_is_late_now_and_then_gets_bursts_and_leaves_some_for_later():
+    timed = timed_steps(500, lambda step: 600 if step >= 700 else 250 + 400 * (step % 5 == 0), 750)
+    assert sum(12 < step < 200 and step % 5 == 0 for step in timed) >= 8
+    assert sum(700 <= step < 724 for step in timed) >= 12
 
 
 def test_the_stride_follows_the_number_of_collectives_before_another_step_is_timed():
     timed = timed_steps(lambda step: 500 if step <= 80 else 1, 500, 96)
-    assert timed == [*range(1, 13), 64, *range(85, 97)]
+    assert timed == [*range(1, 13), *chosen(13, 85, 64), *range(85, 97)]
 
 
 @pytest.mark.parametrize("onset", [130, 131, 132, 133])
@@ -65,6 +84,7 @@ def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     timed = timed_steps(500, lambda step: 300 if onset <= step < 400 else 250, 500)
     for change in (onset, 400):
         assert sum(change <= step < change + 24 for step in timed) >= 12
+    assert set(range(onset + 3, onset + 15)) <= set(timed)
     assert sum(step > 40 for step in timed) < 2 * 12 + 6
 
 
@@ -91,7 +111,7 @@ def test_neither_a_checkpoint_nor_uneven_steps_start_a_burst():
     def length(step):
         return 30_000 if step == 200 else 250 * draw.uniform(0.9, 1.1)
 
-    assert all(step <= 12 or step % 64 == 0 for step in timed_steps(500, length))
+    assert set(timed_steps(500, length)) <= {*range(13), *chosen(13, 1025, 64)}
 
 
 @given(st.integers(0, 50))
@@ -107,4 +127,4 @@ def test_ranks_that_pay_different_prices_burst_together_however_noisy_the_job(se
                 steps.add(ended + 1)
         return steps
 
-    assert timed(60) == timed(110)
+    assert timed(60) ^ timed(110) <= set(chosen(1, 121, 128))

@@ -7,7 +7,7 @@ from gpuvitals import probe
 
 FOLDER = Path(probe.__file__).parent
 # Private names of Python's own, and the mark on our wrappers.
-NOT_TORCHS = {"_getframe", "_current_frames", "_asdict", "_replace", "_gpuvitals"}
+NOT_TORCHS = {"_fields", "_getframe", "_current_frames", "_asdict", "_replace", "_gpuvitals"}
 
 
 def private_attributes(path):

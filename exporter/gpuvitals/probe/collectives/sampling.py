@@ -2,16 +2,17 @@
 
 Ranks can be compared only on steps that they all time, and they must agree without talking:
 
-- Step n is timed when n is a multiple of the stride. Each rank takes its stride from what timing
-  has cost it. Strides are powers of two, so ranks that differ share every step of the longer one.
-- When steps become slower or faster, which all ranks see at once, a burst of steps in a row is
-  timed. A job with a long stride thus learns the reason within seconds.
+- One step is timed in each block of `stride` steps. Its place in the block looks random, so that a
+  periodic fault cannot keep falling between timed steps. Each rank takes its stride from what
+  timing has cost it. Ranks whose strides differ share every timed step of the longer one.
+- When steps become slower, faster or uneven, which all ranks see at once, a burst of steps in a
+  row is timed. A job with a long stride thus learns the reason within seconds.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 BUDGET = 0.00125  # Of the step time. Bursts add at most three quarters of it.
 MAX_STRIDE = 4096
@@ -24,6 +25,13 @@ BURSTS = 6
 BURST_PERIOD = 96  # Strides.
 LEAST_CHANGE = 0.07
 _CHANGE_OVER_NOISE = 4
+# Single steps give earlier signs than the means of reviews do, and more false ones. So they may
+# start only so many of a period's bursts.
+_EARLY_BURSTS = 4
+_SLOW_IN_A_ROW = 3
+_LONG_STEP = 1.2  # Times the median.
+_UNEVEN_SHARE = 0.08  # Of the time, spent in long steps beyond the median.
+_KEPT_STEPS = 48
 
 # A job with few collectives starts with every step timed, so that a short run is seen whole.
 FEW_COLLECTIVES = 8
@@ -41,6 +49,20 @@ def stride_for(price: float, step_nanoseconds: float) -> int:
     return stride
 
 
+def is_chosen(step: int, stride: int) -> bool:
+    """True for one step in each block of `stride`, which is a power of two.
+
+    Picture a knockout tournament: steps meet in pairs, and a hash of the pair picks the winner.
+    The winners then meet in pairs, and so on, with one round for each doubling of the stride.
+    """
+    for level in range(1, stride.bit_length()):
+        mixed = ((step >> level) * 64 + level) * 0x9E3779B97F4A7C15 & 0xFFFFFFFFFFFFFFFF
+        coin = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 63
+        if (coin ^ step >> level - 1) & 1:
+            return False
+    return True
+
+
 class Sampling:
     def __init__(self, least_stride: int = 1) -> None:
         self.stride, self.least_stride = 1, least_stride
@@ -49,6 +71,9 @@ class Sampling:
         self._unpriced = 0
         self._prices: deque[float] = deque(maxlen=3)  # For each collective.
         self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
+        self._lengths: deque[int] = deque(maxlen=_KEPT_STEPS)  # Of single steps.
+        self._slow_above = float("inf")
+        self._slow_steps = self._last_end = 0
         self._burst_until = BURST_STEPS
         self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
 
@@ -57,17 +82,41 @@ class Sampling:
         totals = (step - 1, collectives_so_far, now, spent_so_far)
         if self._reviewed is None:  # The first step holds the set-up, and says little.
             self._reviewed = totals
-        elif totals[0] % REVIEW_EVERY == 0:
-            self._review(step, *(new - old for new, old in zip(totals, self._reviewed)))
-            self._reviewed = totals
-        timed = step <= self._burst_until or step % self.stride == 0
+        else:
+            self._note_length(step, now - self._last_end)
+            if totals[0] % REVIEW_EVERY == 0:
+                self._review(step, *(new - old for new, old in zip(totals, self._reviewed)))
+                self._reviewed = totals
+        self._last_end = now
+        timed = step <= self._burst_until or is_chosen(step, self.stride)
         self._timed_steps += timed
         return timed
 
+    def _follows_a_burst(self, step: int) -> bool:
+        """A burst lengthens its own steps, which must not pass for a change."""
+        return bool(self._bursts) and step <= self._burst_until + 1
+
+    def _note_length(self, step: int, length: int) -> None:
+        if self._follows_a_burst(step):
+            return
+        self._lengths.append(length)
+        self._slow_steps = self._slow_steps + 1 if length > self._slow_above else 0
+        if self._slow_steps == _SLOW_IN_A_ROW and self._may_burst(step, _EARLY_BURSTS):
+            slow = _median(list(self._lengths)[-_SLOW_IN_A_ROW:])
+            self._burst(step, slow / max(_median(self._step_times), 1))
+
+    def _burst(self, step: int, change: float) -> None:
+        self._bursts.append(step)
+        self._burst_until = step + BURST_STEPS - 1
+        # The new pace is now the usual one, and is taken to be as uneven as the old.
+        scaled = [time * change for time in list(self._step_times)[:-2]]
+        self._step_times = deque(scaled, self._step_times.maxlen)
+        self._lengths.clear()
+        self._slow_above, self._slow_steps = float("inf"), 0
+
     def _review(self, step: int, steps: int, collectives: int, elapsed: int, spent: int) -> None:
         units = collectives / steps + _FIXED_PART
-        # A burst lengthens its own steps, which must not pass for a change.
-        if not (self._bursts and step <= self._burst_until + 1):
+        if not self._follows_a_burst(step) or not self._step_times:
             self._step_times.append(elapsed / steps)
         self._unpriced += spent  # A step's events are read some steps later.
         if self._timed_steps:
@@ -78,12 +127,18 @@ class Sampling:
         elif self._prices:
             stride = stride_for(_median(self._prices) * units, _median(self._step_times))
             self.stride = max(stride, self.least_stride)
-        if (change := self._change_of_pace()) and self._may_burst(step):
-            self._bursts.append(step)
-            self._burst_until = step + BURST_STEPS - 1
-            # The new pace is now the usual one, and is taken to be as uneven as the old.
-            scaled = [time * change for time in list(self._step_times)[:-2]]
-            self._step_times = deque(scaled, self._step_times.maxlen)
+        if self._may_burst(step, BURSTS) and (change := self._change_of_pace()):
+            self._burst(step, change)
+        elif self._may_burst(step, _EARLY_BURSTS) and len(self._lengths) >= 2 * REVIEW_EVERY:
+            usual, margin = _usual(self._lengths)
+            self._slow_above = usual + margin
+            if self._is_uneven(usual):
+                self._burst(step, 1)
+
+    def _is_uneven(self, usual: float) -> bool:
+        """Only timing can say who is late on the long steps. One or two are no pattern yet."""
+        extra = [length - usual for length in self._lengths if length > _LONG_STEP * usual]
+        return len(extra) >= _SLOW_IN_A_ROW and sum(extra) > _UNEVEN_SHARE * sum(self._lengths)
 
     def _change_of_pace(self) -> float | None:
         """The new step time over the old. Two reviews must agree, so a checkpoint is no change.
@@ -93,16 +148,21 @@ class Sampling:
         if len(self._step_times) <= 3:
             return None
         *earlier, before_last, last = self._step_times
-        usual = _median(earlier)
-        noise = _median(abs(time - usual) for time in earlier)
-        margin = max(LEAST_CHANGE * usual, _CHANGE_OVER_NOISE * noise)
+        usual, margin = _usual(earlier)
         changed = min(before_last, last) > usual + margin or max(before_last, last) < usual - margin
         return last / usual if changed and usual else None
 
-    def _may_burst(self, step: int) -> bool:
+    def _may_burst(self, step: int, limit: int) -> bool:
         period = BURST_PERIOD * self.stride
         earlier = sum(began // period == step // period for began in self._bursts)
-        return self.stride > 1 and earlier < BURSTS
+        return self.stride > 1 and earlier < min(limit, BURSTS)
+
+
+def _usual(times: Collection[float]) -> tuple[float, float]:
+    """The usual time, and by how much another must differ from it to be a change."""
+    usual = _median(times)
+    noise = _median(abs(time - usual) for time in times)
+    return usual, max(LEAST_CHANGE * usual, _CHANGE_OVER_NOISE * noise)
 
 
 def _median(values: Iterable[float]) -> float:

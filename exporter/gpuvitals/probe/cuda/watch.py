@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from .cupti import Cupti
 
 READ_EVERY = 1_000_000_000
+# After the allocator has retried, its statistics are read at the end of so many steps, to tell
+# which of them pay for it.
+_STEPS_AFTER_RETRY = 256
 
 
 def launch_method() -> str:
@@ -36,7 +39,9 @@ class CudaWatch:
         self._devices: dict[int, tuple[int, str, bool]] = {}  # Slot, UUID, is the whole board.
         self._work_at_advance = -1
         self._next_read = 0
+        self._retries = self._retries_at_step_end = self._steps_to_read = 0
         self.due_at = 0
+        self.ordinal: int | None = None  # The training thread's GPU.
         for part in ("memory", "launch"):
             self._parts.off(part, "the job does not use CUDA")
         if self._method == "off":
@@ -57,6 +62,18 @@ class CudaWatch:
             self._read(now)
         self.due_at = self._next_read if self._cupti is None else 0
 
+    def retries_since_last_step(self) -> int:
+        if self._steps_to_read:
+            self._steps_to_read -= 1
+            self._parts.call("memory", self.read_allocator)
+        retries = self._retries - self._retries_at_step_end
+        self._retries_at_step_end = self._retries
+        was_reading = self._steps_to_read > 0
+        if retries > 0:
+            self._steps_to_read = _STEPS_AFTER_RETRY
+        # The first ones may belong to any step of the last second.
+        return max(retries, 0) if was_reading or not retries else UNKNOWN
+
     def _read(self, now: int) -> None:
         if not self._cuda.is_initialized():
             self._next_read = now + READ_EVERY
@@ -66,16 +83,16 @@ class CudaWatch:
         if current is None or self._guard.capturing():
             return
         self._next_read = now + READ_EVERY
-        context, ordinal = current
+        context, self.ordinal = current
         with self._guard.ignoring_captures():
-            self._parts.call("memory", self._read_memory, ordinal)
+            self._parts.call("memory", self._read_memory, self.ordinal)
             self._parts.call("launch", self._measure_launches, context)
 
     def read_allocator(self) -> None:
         """Calls nothing that needs a context, so it works after any CUDA error."""
         if not self._cuda.is_initialized():
             return
-        events = 0
+        events = retries = 0
         for ordinal in self._guard.driver.devices_with_context():
             if ordinal not in self._devices:
                 uuid, whole = self._guard.driver.identify(ordinal)
@@ -89,6 +106,9 @@ class CudaWatch:
                 row[Device.PEAK_ALLOCATED] = stats["allocated_bytes"]["all"]["peak"]
                 row[Device.OUT_OF_MEMORY] = stats["num_ooms"]
                 events += stats["num_ooms"]
+                retries += stats["num_alloc_retries"]
+        self._retries = retries
+        self._page.set_signal("allocator_retries", retries)
         self._page.words[Header.OUT_OF_MEMORY] = max(events, self._page.words[Header.OUT_OF_MEMORY])
 
     def _read_memory(self, ordinal: int) -> None:

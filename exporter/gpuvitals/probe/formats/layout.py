@@ -196,10 +196,16 @@ class StepTotals(NamedTuple):
     duration: int
     loader_wait: int = UNKNOWN
     gc: int = UNKNOWN
-    cpu: int = UNKNOWN  # For which the training thread ran,
-    cpu_wait: int = UNKNOWN  # and for which it could have run but had no CPU.
+    cpu_wait: int = UNKNOWN  # For which the training thread could have run but had no CPU.
     compiling: int = UNKNOWN
     paused: int = UNKNOWN  # Evaluation and checkpoints, which are not training.
+    retries: int = UNKNOWN  # How often the CUDA allocator freed its cache and tried again.
+    flags: int = 0
+
+
+class StepFlag(IntEnum):
+    TIMED = 1  # The step will enter the ring too, once the GPU has finished it.
+    ON_GPU = 2  # What holds the host up may then be hidden behind the GPU's work.
 
 
 TOTALS_WORDS = len(StepTotals._fields)

@@ -15,11 +15,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from gpuvitals.launcher.embedded_main import STOP_SIGNAL
 from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address
 
 POLL_EVERY = 0.5
-# A standalone exporter that is being restarted must find its port still free.
+# A standalone exporter that is being restarted finds its port still free. Later, see handover.py.
 LEAVE_FREE_FOR = 15.0
 _MAX_BACKOFF = 60.0
 _STOP_TIMEOUT = 3.0
@@ -55,7 +56,7 @@ class EmbeddedExporter:
         with self._starting:
             self._stopping.set()
         if self._child is not None and self.is_serving:
-            self._child.terminate()
+            self._child.send_signal(STOP_SIGNAL)
             try:
                 self._child.wait(_STOP_TIMEOUT)
             except subprocess.TimeoutExpired:

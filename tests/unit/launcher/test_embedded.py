@@ -90,6 +90,38 @@ def test_a_killed_run_leaves_its_job_alone_and_another_takes_over(start, port):
     assert not is_listening(port)
 
 
+def test_it_outlasts_the_signals_that_a_scheduler_sends_to_the_whole_job(start, port):
+    run = start("job")
+    eventually(lambda: jobs_at(port) == {"job": True})
+    (exporter,) = exporters_of(run)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+        exporter.send_signal(number)
+    second = start("second")
+    eventually(lambda: jobs_at(port) == {"job": True, "second": True})
+    assert exporters_of(run) == [exporter]
+    finish(second)
+    finish(run)
+    assert not exporter.is_running()
+
+
+@pytest.mark.parametrize("suspended", [False, True])
+def test_a_standalone_exporter_gets_its_port_back(start, port, suspended):
+    run = start("job")
+    eventually(lambda: jobs_at(port) == {"job": True})
+    (embedded_exporter,) = exporters_of(run)
+    standalone = Exporter(f"--web.listen-address=127.0.0.1:{port}")
+    if suspended:
+        embedded_exporter.suspend()
+        try:
+            eventually(lambda: "waiting for the exporter of a `gpuvitals run`" in standalone.log())
+        finally:
+            embedded_exporter.resume()
+    with standalone:
+        assert jobs_at(port) == {}  # It has a page folder of its own.
+        assert psutil.pid_exists(run.rank_pid)
+        assert "Traceback" not in finish(run)
+
+
 def test_a_stranger_on_the_port_is_named_and_the_job_runs_on(start, port):
     with http.server.HTTPServer(("127.0.0.1", port), http.server.BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

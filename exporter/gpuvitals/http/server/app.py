@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
 from gpuvitals import __version__
@@ -21,7 +22,12 @@ from gpuvitals.util.addresses import Address
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, sampler: Sampler) -> None:
+def serve(
+    settings: Settings,
+    sampler: Sampler,
+    bind: Callable[[Address], socket.socket] = bind,
+    stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT),
+) -> None:
     """Starts the sampler, and closes it at the end. Raises UsageError if it cannot listen."""
     security = None
     if settings.web_config_file is not None:
@@ -41,7 +47,8 @@ def serve(settings: Settings, sampler: Sampler) -> None:
         stack.enter_context(sampler)
         gc.freeze()  # What start-up made lives on, so the collector need not visit it again.
         listener = Listener(server.serve, context)
-        asyncio.run(_run(listener, sockets, "https" if context else "http", sampler, feed))
+        scheme = "https" if context else "http"
+        asyncio.run(_run(listener, sockets, scheme, sampler, feed, stop_signals))
 
 
 async def _run(
@@ -50,10 +57,11 @@ async def _run(
     scheme: str,
     sampler: Sampler,
     feed: SnapshotFeed,
+    stop_signals: Collection[int],
 ) -> None:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in stop_signals:
         loop.add_signal_handler(number, stopping.set)
 
     def on_snapshot(_: object) -> None:

@@ -1,6 +1,7 @@
 """Listens, and keeps the number of connections bounded without ever turning a scrape away."""
 
 import asyncio
+import errno
 import logging
 import os
 import socket
@@ -17,6 +18,10 @@ _log = logging.getLogger(__name__)
 _BACKLOG = 512
 
 
+class AddressInUseError(UsageError):
+    """Another process listens there."""
+
+
 def bind(address: Address) -> socket.socket:
     try:
         if not address.host and socket.has_dualstack_ipv6():
@@ -29,7 +34,8 @@ def bind(address: Address) -> socket.socket:
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number > 0 else "the host name is not known"
-        raise UsageError(
+        kind = AddressInUseError if number == errno.EADDRINUSE else UsageError
+        raise kind(
             f"cannot listen on {address}: {cause.lower()}; set another --web.listen-address"
         ) from None
 

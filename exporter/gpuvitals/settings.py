@@ -36,6 +36,8 @@ class Settings:
     cuda_memory: str = "auto"
     embedded: bool = False  # It is true inside `run`, where no CUDA context is ever opened.
     pause_file: str | None = None
+    expect_gpus: int | None = None  # None is what the kernel lists.
+    rdma_exclude: tuple[str, ...] = ()
     # This holds only the collectors that a flag names; the others follow their own default.
     collectors: Mapping[str, bool] = field(default_factory=dict)
 

@@ -29,9 +29,11 @@ def fetch(url, headers=None, timeout=30):
 def isolated_env(folder):
     """Variables that keep an exporter away from this machine's jobs, state, kubelet and log."""
     (Path(folder) / "pages").mkdir(exist_ok=True)
+    (Path(folder) / "no-sysfs").mkdir(exist_ok=True)
     return {
         "GPUVITALS_PAGE_DIR": f"{folder}/pages",
         "GPUVITALS_STATE_DIR": f"{folder}/state",
+        "GPUVITALS_PATH_SYSFS": f"{folder}/no-sysfs",
         "GPUVITALS_PATH_KMSG": f"{folder}/no-kmsg",
         "GPUVITALS_PATH_POD_LOGS": f"{folder}/no-pod-logs",
         "GPUVITALS_PATH_POD_RESOURCES": f"{folder}/no-kubelet.sock",

@@ -1,6 +1,7 @@
 """Turns the text of a flag into its value. Each parser raises ValueError with the cause."""
 
 import os
+import re
 from collections.abc import Callable
 
 from gpuvitals.util.durations import parse_duration
@@ -27,6 +28,18 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return text
 
     return parse
+
+
+def auto_or_count(text: str) -> int | None:
+    if not re.fullmatch("auto|[0-9]{1,3}", text):
+        raise ValueError(f"{text!r} is not auto or a whole number from 0 to 999")
+    return None if text == "auto" else int(text)
+
+
+def rdma_ports(text: str) -> str:
+    if not re.fullmatch(r"[^\s/:]+(:[^\s/:]+)?", text):
+        raise ValueError(f"{text!r} is not a device or a port, such as mlx5_3 or mlx5_3:1")
+    return text
 
 
 def path(text: str) -> str:

@@ -10,10 +10,13 @@ from gpuvitals.collectors.device import DeviceCollector
 from gpuvitals.collectors.health import HealthCollector
 from gpuvitals.collectors.job import JobCollector
 from gpuvitals.collectors.mig import MigCollector
+from gpuvitals.collectors.node import NodeCollector
+from gpuvitals.collectors.pcie import PcieCollector
 from gpuvitals.collectors.probe import ProbeCollector
 from gpuvitals.collectors.process import ProcessCollector
 from gpuvitals.collectors.rank import RankCollector
 from gpuvitals.collectors.rank_memory import RankMemoryCollector
+from gpuvitals.collectors.rdma import RdmaCollector
 from gpuvitals.collectors.readings import ActivityCollector, LinksCollector, RecentCollector
 from gpuvitals.collectors.report import ReportCollector
 from gpuvitals.collectors.runtime import RuntimeCollector
@@ -31,10 +34,13 @@ __all__ = [
     "JobCollector",
     "LinksCollector",
     "MigCollector",
+    "NodeCollector",
+    "PcieCollector",
     "ProbeCollector",
     "ProcessCollector",
     "RankCollector",
     "RankMemoryCollector",
+    "RdmaCollector",
     "RecentCollector",
     "ReportCollector",
     "RuntimeCollector",

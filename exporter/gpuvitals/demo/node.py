@@ -30,6 +30,11 @@ def simulated_uuid(index: int) -> str:
     return f"GPU-00000000-0000-4000-8000-{index:012}"
 
 
+def simulated_bus_id(index: int, offset: int = 0) -> str:
+    """The address of a GPU, or of the device that is `offset` buses from it."""
+    return f"00000000:{0x18 + 0x12 * index + offset:02X}:00.0"
+
+
 def simulated_pid(index: int) -> int:
     return 41000 + index
 
@@ -71,7 +76,7 @@ class SimulatedNode:
             index,
             simulated_uuid(index),
             "Simulated H100 80GB HBM3",
-            f"00000000:{0x18 + 0x12 * index:02X}:00.0",
+            simulated_bus_id(index),
             minor=index,
             sampled_at=time.time(),
             readings=readings,

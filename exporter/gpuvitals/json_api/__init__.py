@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from gpuvitals.json_api.devices import DeviceJson, DriverJson, device_record, driver_record
 from gpuvitals.json_api.job_records import TrainingJson
 from gpuvitals.json_api.jobs import training_record
+from gpuvitals.json_api.node import NodeJson, node_record
 from gpuvitals.json_api.owners import AttributionJson, attribution_record
 from gpuvitals.json_api.records import Json, as_dict, doc, with_keys
 from gpuvitals.sampling.snapshot import Snapshot
@@ -38,6 +39,7 @@ class SnapshotJson(Struct):
     driver: DriverJson
     devices: Annotated[list[DeviceJson], doc("Every GPU seen since the start, down or not.")]
     attribution: AttributionJson
+    node: NodeJson
 
 
 class HistoryJson(Struct):
@@ -67,6 +69,7 @@ def snapshot_record(snapshot: Snapshot, settings: Settings) -> SnapshotJson:
         driver=driver_record(snapshot.driver),
         devices=[device_record(device, snapshot.ownership) for device in snapshot.devices],
         attribution=attribution_record(snapshot.ownership),
+        node=node_record(snapshot.node),
         **asdict(training_record(snapshot.training)),
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.jobs.monitor import JobMonitor
+from gpuvitals.node.monitor import live_node_monitor
 from gpuvitals.sampling.sampler import ReportSink, Sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
@@ -24,7 +25,15 @@ def live_sampler(
     jobs = JobMonitor(settings, owners.owner_of)
     cuda = _cuda(settings, owners)
     reports = report_sink(settings, jobs) if report_sink else None
-    return Sampler(settings, LocalNode(settings), owners, jobs, cuda, reports=reports)
+    gpus = LocalNode(settings)
+    node = live_node_monitor(settings, gpus.hardware_log)
+    return Sampler(settings, gpus, owners, jobs, cuda, reports=reports, node=node)
+
+
+def health_sampler(settings: Settings) -> Sampler:
+    """Builds a sampler of the node's health alone, which opens no CUDA context."""
+    gpus = LocalNode(settings)
+    return Sampler(settings, gpus, node=live_node_monitor(settings, gpus.hardware_log))
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:

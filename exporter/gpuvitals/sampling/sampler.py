@@ -11,6 +11,8 @@ from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.model import DISABLED, Device, DeviceSource, Driver, SourceState
 from gpuvitals.jobs.model import ReportStatus, Training
+from gpuvitals.node.model import Node
+from gpuvitals.node.monitor import NodeMonitor
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import Ownership
@@ -49,11 +51,12 @@ class Sampler:
         cuda: CudaMonitor | None = None,
         simulated: bool = False,
         reports: ReportSink | None = None,
+        node: NodeMonitor | None = None,
     ) -> None:
         self._interval = settings.sample_interval
         self._lifetime = settings.sample_timeout + 2 * settings.sample_interval
         self._devices, self._owners, self._jobs, self._cuda = devices, owners, jobs, cuda
-        self._simulated, self._reports = simulated, reports
+        self._simulated, self._reports, self._node = simulated, reports, node
         first = Snapshot(time.time(), simulated, Driver(reasons.PENDING))
         self._published = first, time.monotonic()
         self._expired: tuple[Snapshot, Snapshot] | None = None
@@ -113,7 +116,8 @@ class Sampler:
             interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
             due = max(due + interval, time.monotonic())
             self._closing.wait(due - time.monotonic())
-        for source in (self._reports, self._cuda, self._devices, self._jobs, self._owners):
+        sources = self._reports, self._cuda, self._devices, self._node, self._jobs, self._owners
+        for source in sources:
             if source:
                 self._stage("close", None, source.close)
 
@@ -124,6 +128,9 @@ class Sampler:
             lost = _without_readings(self._published[0], reasons.worker_failed("see the log"))
             sampled = lost.driver, lost.devices
         driver, devices = sampled
+        node = Node(unknown_because="the node was not assessed")
+        if self._node:
+            node, devices = self._stage("node", (node, devices), self._node.assess, driver, devices)
         ownership, training = Ownership(), Training()
         if self._owners:
             ownership = self._stage("owners", ownership, self._owners.attribute, devices)
@@ -140,7 +147,8 @@ class Sampler:
                 replace(device, cuda=reasons.worker_failed("see the log")) for device in devices
             )
         failed = tuple(self._failed)
-        return Snapshot(time.time(), self._simulated, driver, devices, ownership, training, failed)
+        parts = driver, devices, ownership, training, failed, node
+        return Snapshot(time.time(), self._simulated, *parts)
 
     def _stage(self, name: str, fallback: _T, work: Callable[..., _T], *args: object) -> _T:
         try:
@@ -157,7 +165,7 @@ class Sampler:
         states += [state for device in snapshot.devices for state in (device.nvml, device.cuda)]
         if self._cuda and "cuda" not in snapshot.failed_stages:
             states.append(self._cuda.state)
-        return reasons.PENDING in states
+        return reasons.PENDING in states or snapshot.node.pending
 
 
 def _without_readings(snapshot: Snapshot, why: SourceState) -> Snapshot:
@@ -173,4 +181,5 @@ def _without_readings(snapshot: Snapshot, why: SourceState) -> Snapshot:
         for device in snapshot.devices
     )
     driver = Driver(why, restarts=snapshot.driver.restarts)
-    return Snapshot(snapshot.taken_at, snapshot.simulated, driver, devices)
+    node = Node(unknown_because=why.detail or "")
+    return Snapshot(snapshot.taken_at, snapshot.simulated, driver, devices, node=node)

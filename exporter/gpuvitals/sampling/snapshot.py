@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.jobs.model import Training
+from gpuvitals.node.model import Node
 from gpuvitals.workloads.model import Ownership
 
 
@@ -16,3 +17,4 @@ class Snapshot:
     ownership: Ownership = field(default_factory=Ownership)
     training: Training = field(default_factory=Training)
     failed_stages: tuple[str, ...] = ()  # Parts of the sample that raised, and so are empty.
+    node: Node = field(default_factory=Node)

@@ -1,0 +1,1 @@
+"""One health state for the node, from its GPUs, PCI bus, NVSwitches and RDMA ports."""

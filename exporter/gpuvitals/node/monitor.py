@@ -1,0 +1,164 @@
+"""Puts the node's one health state together, once per sample."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from gpuvitals.devices import reasons
+from gpuvitals.devices.health.model import Health, HealthReason
+from gpuvitals.devices.model import Device, Driver
+from gpuvitals.host.hardware_log import HardwareLog
+from gpuvitals.host.scanner import HostScan, HostScanner, HostSource
+from gpuvitals.node.memory import NodeMemory
+from gpuvitals.node.missing_gpus import count_gpus, kernel_gpus
+from gpuvitals.node.model import FAILED, LinkEvent, Node, NodeFault, Port
+from gpuvitals.node.pcie import PcieFinding, PcieWatch
+from gpuvitals.node.ports import PortWatch
+from gpuvitals.node.switches import switch_events, switch_faults
+from gpuvitals.node.topology import served_gpus
+from gpuvitals.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+_SCAN_SAMPLES = 5
+_PATIENCE_SAMPLES = 15  # NVML is asked for a GPU's link and P-state every ten.
+# With these no job can use a GPU either. The others, such as no permission, may be only our own.
+_BROKEN_DRIVER = (
+    *("driver_not_loaded", "version_mismatch", "driver_error"),
+    *("hung", "crashed", "lost", "reset_required"),
+)
+
+
+def live_node_monitor(settings: Settings, log: HardwareLog) -> "NodeMonitor":
+    return NodeMonitor(settings, host_scanner(settings), log, NodeMemory(settings), "/dev")
+
+
+def host_scanner(settings: Settings) -> HostScanner:
+    period = _SCAN_SAMPLES * min(settings.sample_interval, 1.0)
+    lifetime = settings.sample_timeout + settings.sample_interval
+    return HostScanner(settings.sysfs, settings.procfs, settings.rdma_exclude, period, lifetime)
+
+
+class NodeMonitor:
+    def __init__(
+        self,
+        settings: Settings,
+        host: HostSource,
+        log: HardwareLog,
+        memory: NodeMemory | None = None,
+        device_files: str = "",
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._host, self._log, self._clock = settings, host, log, clock
+        self._memory, self._device_files = memory or NodeMemory(), device_files
+        self._ports = PortWatch(self._memory, settings.rdma_exclude)
+        self._pcie = PcieWatch(_PATIENCE_SAMPLES * min(settings.sample_interval, 1.0))
+        self._first_scan_due: float | None = None
+        self._logged: set[tuple[str, str]] = set()
+
+    def assess(self, driver: Driver, devices: Sequence[Device]) -> tuple[Node, tuple[Device, ...]]:
+        """Returns the node, and the GPUs with what their PCIe links add to their own health."""
+        now, scanned = self._clock(), self._host.scan()
+        if self._first_scan_due is None or scanned is not None:
+            self._first_scan_due = now + (self._settings.sample_timeout if scanned is None else 0)
+        scan = scanned or HostScan()
+        if scanned is not None:
+            self._ports.update(scan, now)
+        names = {port.pci_bus_id: port.device for port in scan.ports}
+        names |= {device.pci_bus_id: f"GPU {device.index}" for device in devices}
+        links = self._pcie.update(scan.pci, devices, names, now)
+        node = self._gpus(driver, devices, scan)
+        faults = [
+            *node.faults,
+            *_of_gpus(devices, links),
+            *switch_faults(self._log, self._memory),
+            *(self._ports.faults if scanned else ()),
+            *(link.fault for link in links if link.fault),
+        ]
+        faults.sort(key=lambda fault: fault.state != FAILED)
+        self._memory.save()
+        self._log_new(faults)
+        unknown = node.unknown_because or ("" if scanned else "sysfs has not answered in time")
+        state = faults[0].state if faults else "ok"
+        ports = self._cabled_ports(devices, scan) if scanned else ()
+        events = (*self._ports.events, *_link_events(links, devices))
+        node = replace(
+            node,
+            state=state if state == FAILED or not unknown else None,
+            unknown_because="" if state == FAILED else unknown,
+            faults=tuple(faults),
+            pci=scan.pci,
+            ports=ports,
+            switch_errors=tuple(self._log.switch_errors.values()),
+            events=(*events, *switch_events(self._log, now)),
+            pending=scanned is None and now < self._first_scan_due,
+            suspect=self._pcie.suspect,
+        )
+        return node, tuple(_with_links(device, links) for device in devices)
+
+    def close(self) -> None:
+        self._host.close()
+
+    def _gpus(self, driver: Driver, devices: Sequence[Device], scan: HostScan) -> Node:
+        """The part of the node that says whether its GPUs are all there, and in sight."""
+        expected, state = self._settings.expect_gpus, driver.state
+        if not state.available:
+            due = len({*kernel_gpus(scan), *self._log.dead_gpus}) if expected is None else expected
+            if expected == 0 and not devices and state is not reasons.PENDING:
+                return Node(unknown_because="", expected_gpus=0, found_gpus=0)
+            node = Node(
+                unknown_because=f"no GPU readings: {state.detail}", expected_gpus=due or None
+            )
+            # On a machine that has no GPU, a driver that is not loaded is no fault.
+            has_gpus = due or devices or state.reason != "driver_not_loaded"
+            if state.reason not in _BROKEN_DRIVER or not has_gpus:
+                return node
+            dead = "".join(f" {g.pci_bus_id} {g.what}." for g in self._log.dead_gpus.values())
+            detail = f"No GPU can be used: {state.detail}.{dead}"
+            return replace(node, faults=(NodeFault("driver_unavailable", FAILED, "", detail),))
+        count = count_gpus(driver, devices, scan, self._log.dead_gpus, expected, self._device_files)
+        unseen = (f"GPU {d.index}: {d.nvml.detail}" for d in devices if d.health is None)
+        unknown = next(unseen, "" if devices or expected == 0 else "the driver lists no GPU")
+        return Node(None, unknown, tuple(count.faults), count.expected, count.found)
+
+    def _cabled_ports(self, devices: Sequence[Device], scan: HostScan) -> tuple[Port, ...]:
+        ports = self._ports.ports
+        served = served_gpus({port.pci_bus_id for port, _ in ports}, devices, scan.pci)
+        return tuple(Port(port, drops, served.get(port.pci_bus_id, ())) for port, drops in ports)
+
+    def _log_new(self, faults: Sequence[NodeFault]) -> None:
+        for fault in faults:
+            if (fault.code, fault.component) not in self._logged:
+                _log.warning("the node is %s: %s", fault.state, fault.detail)
+        self._logged = {(fault.code, fault.component) for fault in faults}
+
+
+def _of_gpus(devices: Sequence[Device], links: Sequence[PcieFinding]) -> Iterator[NodeFault]:
+    told = {(link.fault.code, link.fault.component) for link in links if link.fault}
+    for device in devices:
+        name = f"GPU {device.index}"
+        place = f"{name} ({device.pci_bus_id})" if device.pci_bus_id else name
+        for reason in device.health.reasons if device.health else ():
+            if (reason.code, name) not in told:
+                yield NodeFault(reason.code, reason.state, name, f"{place}: {reason.detail}")
+
+
+def _link_events(links: Sequence[PcieFinding], devices: Sequence[Device]) -> Iterator[LinkEvent]:
+    uuids = {device.pci_bus_id: device.uuid for device in devices}
+    for link in links:
+        if link.event and link.gpus:
+            yield link.event._replace(gpus=tuple(uuids[address] for address in link.gpus))
+        elif link.event and link.serves_network:
+            yield link.event._replace(between_nodes=True)
+
+
+def _with_links(device: Device, links: Sequence[PcieFinding]) -> Device:
+    faults = [link.fault for link in links if link.fault and device.pci_bus_id in link.gpus]
+    if not faults or device.health is None:
+        return device
+    found = [*device.health.reasons, *(HealthReason(f.code, f.state, f.detail) for f in faults)]
+    found.sort(key=lambda reason: reason.state != FAILED)
+    first_of_each = {reason.code: reason for reason in reversed(found)}
+    kept = tuple(reason for reason in found if first_of_each[reason.code] is reason)
+    return replace(device, health=Health(kept[0].state, kept))

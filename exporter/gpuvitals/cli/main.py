@@ -17,6 +17,8 @@ COMMANDS = {
     "snapshot": "Print one JSON snapshot.",
     "run": "Run a command with the probe in each of its PyTorch processes.",
     "why": "Tell which rank of a job is slow or stuck, and why.",
+    "jobs": "List running and ended jobs, worst first.",
+    "report": "Give the account of one job, or of two side by side.",
     "top": "Watch GPUs and jobs in the terminal.",
     "doctor": "Check what works on this machine, and how to mend what does not.",
     "capture": "Print this machine's driver answers, masked, for a bug report.",

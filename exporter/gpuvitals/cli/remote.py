@@ -1,12 +1,13 @@
-"""The exporter that `top` and `why` read: the one at `--url`, or else this machine's."""
+"""The exporter that a command reads: the one at `--url`, or else this machine's."""
 
 from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterable
 from typing import Any
 
-from gpuvitals.http.client import DEFAULT_TIMEOUT, Client
+from gpuvitals.http.client import DEFAULT_TIMEOUT, Client, Network
 from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address, parse_address
 from gpuvitals.util.errors import UsageError
@@ -31,8 +32,8 @@ def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class Remote:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.client = Client(args.client_config_file)
+    def __init__(self, args: argparse.Namespace, peers_allow: Iterable[Network] = ()) -> None:
+        self.client = Client(args.client_config_file, peers_allow)
         self.given_by_user: bool = args.url is not None
         self.url = str(self.client.endpoint(args.url if self.given_by_user else _local_address()))
 

@@ -43,6 +43,16 @@ LOST_RATIO = gauge(
     "Share of the job's GPU time that a straggler, slow network or hang costs now." + _ONE_NODE,
     ("job_id",),
 )
+START = gauge(
+    "gpuvitals_job_start_timestamp_seconds",
+    "When the job's first rank on this node began to report.",
+    ("job_id",),
+)
+END = gauge(
+    "gpuvitals_job_end_timestamp_seconds",
+    "When the job's last rank on this node ended. Absent until then.",
+    ("job_id",),
+)
 LOST_SECONDS = counter(
     "gpuvitals_job_lost_gpu_seconds_total",
     "Time that the job's GPUs on this node lost to the faults that verdicts named. "
@@ -82,13 +92,16 @@ class VerdictCollector(SnapshotCollector):
     signals = SignalFamilies(name)
     declared = (
         *(STATE, CULPRIT, CULPRITS_OMITTED, CAUSE, MISSING, LOST_RATIO, LOST_SECONDS, DROPPED),
-        *(LATENESS, SEQUENCE, PROGRESS_AGE, *signals.declared),
+        *(START, END, LATENESS, SEQUENCE, PROGRESS_AGE, *signals.declared),
     )
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         views = [(job.job_id, job.view) for job in snapshot.training.jobs]
         yield from _verdicts([(job_id, view) for job_id, view in views if view.gatherer])
         yield from _this_node(views)
+        jobs = snapshot.training.jobs
+        yield START.of(((j.job_id,), round(min(r.started_at for r in j.ranks), 3)) for j in jobs)
+        yield END.of(((j.job_id,), j.ended_at and round(j.ended_at, 3)) for j in jobs)
         yield from self.signals.of(labelled_ranks(snapshot.training))
 
 

@@ -25,9 +25,13 @@ class Archive:
         self.folder = ReportFolder(state_dir)
         self.skipped: list[str] = []
 
-    def jobs(self) -> list[ListedJobJson]:
+    def jobs(self, newest: int | None = None) -> list[ListedJobJson]:
+        """With `newest`, only so many of the most recently written files are read."""
+        names = self.folder.names()
+        if newest is not None and len(names) > newest:
+            names = [file.name for file in sorted(self.folder.files(names))[-newest:]]
         parts: dict[tuple[str, int | None], list[ListedJobJson]] = {}
-        for _, part in self.folder.read_each(self.folder.names(), ListedJobJson, self.skipped):
+        for _, part in self.folder.read_each(names, ListedJobJson, self.skipped):
             parts.setdefault((part.job_id, part.uid), []).append(part)
         now_ms = time.time() * 1e3
         return [_whole(each, now_ms) for each in parts.values()]

@@ -11,7 +11,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from gpuvitals.json_api.report_records import ListedJobJson
-from gpuvitals.reports.folder import TEMPORARY_SUFFIX, ReportFolder
+from gpuvitals.reports.folder import TEMPORARY_SUFFIX, File, ReportFolder
 
 _RECOUNT_EVERY = 3600.0  # Other exporters may write to the folder too.
 _ABANDONED_AFTER = 3600.0
@@ -22,12 +22,6 @@ class Limits(NamedTuple):
     reports: int = 10_000
     bytes: int = 256 << 20
     seconds: float = 30 * 86400.0
-
-
-class _File(NamedTuple):
-    written_at: float
-    name: str
-    size: int
 
 
 class Budget:
@@ -49,10 +43,10 @@ class Budget:
     def enforce(self, now: float) -> None:
         """`now` is Unix time. Raises OSError if the folder cannot be listed."""
         self._recount_at = now + _RECOUNT_EVERY
-        for file in self._files(self._folder.names(TEMPORARY_SUFFIX)):
+        for file in self._folder.files(self._folder.names(TEMPORARY_SUFFIX)):
             if now - file.written_at > _ABANDONED_AFTER:  # Its writer was killed.
                 self._delete(file)
-        files = self._files(self._folder.names())
+        files = self._folder.files(self._folder.names())
         cutoff = now - self._limits.seconds
         self.dropped["age"] += sum(self._delete(f) for f in files if f.written_at < cutoff)
         files = [file for file in files if file.written_at >= cutoff]
@@ -60,11 +54,11 @@ class Budget:
         if self._share(self._reports, self._bytes) > 1:
             self._make_room(files)
 
-    def _make_room(self, files: list[_File]) -> None:
+    def _make_room(self, files: list[File]) -> None:
         readable = self._folder.read_each([file.name for file in files], ListedJobJson, [])
         # In Kubernetes most jobs run as root, and the namespace says whose they are.
         user_of = {name: job.owner.namespace or job.uid for name, job in readable}
-        held: dict[object, deque[_File]] = {}
+        held: dict[object, deque[File]] = {}
         sizes: Counter[object] = Counter()
         for file in sorted(files):
             held.setdefault(user_of.get(file.name), deque()).append(file)
@@ -81,17 +75,7 @@ class Budget:
     def _share(self, reports: int, size: int) -> float:
         return max(reports / self._limits.reports, size / self._limits.bytes)
 
-    def _files(self, names: list[str]) -> list[_File]:
-        files = []
-        for name in names:
-            try:
-                status = os.lstat(self._folder.path_of(name))
-            except FileNotFoundError:
-                continue
-            files.append(_File(status.st_mtime, name, status.st_size))
-        return files
-
-    def _delete(self, file: _File) -> bool:
+    def _delete(self, file: File) -> bool:
         try:
             os.unlink(self._folder.path_of(file.name))
         except OSError:  # Another exporter was quicker, or it is another user's to delete.

@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -26,6 +26,12 @@ class UnusableReportError(Exception):
 
 class NewerReportError(UnusableReportError):
     pass
+
+
+class File(NamedTuple):
+    written_at: float
+    name: str
+    size: int
 
 
 class _Version(msgspec.Struct):
@@ -57,6 +63,16 @@ class ReportFolder:
             return [name for name in os.listdir(self.path) if name.endswith(suffix) and "@" in name]
         except FileNotFoundError:
             return []
+
+    def files(self, names: list[str]) -> list[File]:
+        files = []
+        for name in names:
+            try:
+                status = os.lstat(self.path_of(name))
+            except FileNotFoundError:
+                continue
+            files.append(File(status.st_mtime, name, status.st_size))
+        return files
 
     def read(self, name: str, record: type[_Record]) -> _Record:
         data = read_file(self.path_of(name), MAX_REPORT_BYTES + 1)

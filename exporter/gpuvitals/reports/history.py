@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from gpuvitals.devices.model import Device
 from gpuvitals.jobs.model import Breakdown, Job
+from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.json_api.job_records import RankJson
 from gpuvitals.json_api.jobs import job_record, verdict_record
@@ -19,6 +20,7 @@ from gpuvitals.reports.gpus import GpuUse
 from gpuvitals.reports.timeline import END_STATES, Timeline
 
 MAX_REMOTE_RANKS = 1024
+_UNHEARD = Verdict("unknown", "the ranks on this node have ended, and no other node was heard")
 _NO_KEYS = dict.fromkeys(RankJson.__struct_fields__, OMITTED)
 
 
@@ -76,8 +78,9 @@ class JobHistory:
 
     def _note_verdict(self, job: Job, now: float) -> bool:
         view, periods = job.view, self._timeline.periods
-        verdict = verdict_record(view.verdict)
-        if periods and periods[-1].attempt == view.attempt and self._knows_less(job):
+        is_unheard = job.ended_at is not None and view.verdict.state == "starting"
+        verdict = verdict_record(_UNHEARD if is_unheard else view.verdict)
+        if periods and periods[-1].attempt == view.attempt and self._knows_less(job, verdict.state):
             return False
         is_reworded = verdict.state in END_STATES and verdict.summary != self._verdict.summary
         self._verdict, self._missing = verdict, view.missing
@@ -91,9 +94,9 @@ class JobHistory:
             self._timeline.note(verdict, view.attempt, round(at * 1e3), continuous) or is_reworded
         )
 
-    def _knows_less(self, job: Job) -> bool:
+    def _knows_less(self, job: Job, state: str) -> bool:
         """Whether the verdict has changed only because an exporter has started or left."""
-        state, last = job.view.verdict.state, self._timeline.periods[-1].verdict.state
+        last = self._timeline.periods[-1].verdict.state
         if last in END_STATES and job.ended_at is not None:
             unseen = [sum(len(g.ranks) for g in gaps) for gaps in (job.view.missing, self._missing)]
             return state not in END_STATES or unseen[0] > unseen[1]

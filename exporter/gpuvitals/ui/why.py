@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from gpuvitals.jobs.verdicts.wording import rank_list
 from gpuvitals.ui.formatters import Json, duration, frame, known, percent
+from gpuvitals.ui.report.content import ending, last_fault, last_fault_line
+from gpuvitals.ui.tables import paragraphs
 from gpuvitals.util.text import printable
 
 MAX_ROWS = 32
@@ -18,17 +20,26 @@ _HEADINGS = (
 
 
 def explain(job: Json, all_ranks: bool = False) -> list[str]:
-    verdict = job["verdict"]
-    sections = [
-        [verdict["summary"], _subtitle(job)],
+    heading = [job["verdict"]["summary"], _subtitle(job)]
+    if "report_version" in job:
+        heading.append(f"from its report: {ending(job)}")
+    return paragraphs([heading, *diagnosis(job), _table(job, all_ranks)])
+
+
+def diagnosis(job: Json) -> list[list[str]]:
+    """The paragraphs that back the verdict up, with those of a fault that the job's end hid."""
+    sections = _findings(job["verdict"])
+    if fault := last_fault(job):
+        sections += [[last_fault_line(fault)], *_findings(fault["verdict"])]
+    return [*sections, list(_gaps(job["missing"]))]
+
+
+def _findings(verdict: Json) -> list[list[str]]:
+    return [
         [f"  {line}" for line in verdict["evidence"]],
         [verdict["advice"]] if verdict.get("advice") else [],
         *(_grouped_stacks(verdict) or [list(_stack(verdict))]),
-        list(_gaps(job["missing"])),
-        _table(job, all_ranks),
     ]
-    lines = [line for section in sections if section for line in ("", *section)]
-    return [printable(line, 2000) for line in lines[1:]]
 
 
 def _subtitle(job: Json) -> str:

@@ -4,6 +4,7 @@ from gpuvitals.http.server.job_routes import JobRoutes
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
 from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
 from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.http.server.report_routes import ReportRoutes
 from gpuvitals.http.server.web_ui import WebUiRoutes
 from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.sampler import Sampler
@@ -15,6 +16,7 @@ class Routes:
         self._sampler = sampler
         self._renderings = renderings
         self._jobs = JobRoutes(settings, lambda: sampler.latest)
+        self._reports = ReportRoutes(settings)
         self._web_ui = WebUiRoutes(settings, sampler)
 
     async def handle(self, request: Request) -> Response:
@@ -33,7 +35,11 @@ class Routes:
                 return Response(200, encode(SNAPSHOT_SCHEMA), JSON)
             case "/ws":
                 return plain(426, "this is a WebSocket", {"Upgrade": "websocket"})
-        response = await self._jobs.handle(request) or await self._web_ui.handle(request)
+        response = (
+            await self._jobs.handle(request)
+            or await self._reports.handle(request)
+            or await self._web_ui.handle(request)
+        )
         return response or plain(404, "not found; try /metrics, /json or /")
 
     def _snapshot(self, request: Request, content_type: str) -> Response:

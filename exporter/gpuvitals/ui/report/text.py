@@ -1,0 +1,31 @@
+"""A report as lines for a terminal."""
+
+from __future__ import annotations
+
+from gpuvitals.ui.formatters import Json
+from gpuvitals.ui.report import content
+from gpuvitals.ui.tables import aligned, paragraphs
+from gpuvitals.ui.why import MAX_ROWS, diagnosis
+
+
+def report_lines(report: Json, all_ranks: bool = False) -> list[str]:
+    verdict = report["verdict"]
+    state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")
+    ranks = content.rank_table(report, None if all_ranks else MAX_ROWS)
+    tables = (content.timeline_table(report), *content.tables(report), ranks)
+    return paragraphs(
+        [
+            [
+                verdict["summary"],
+                f"{'SIMULATED ' * report['simulated']}job {report['job_id']}: {state}",
+            ],
+            *diagnosis(report),
+            aligned(content.facts(report)),
+            *map(table_lines, tables),
+        ]
+    )
+
+
+def table_lines(table: content.Table) -> list[str]:
+    headings = [heading.upper() for heading in table.headings]
+    return [table.title, *(f"  {line}" for line in aligned([headings, *table.rows]))]

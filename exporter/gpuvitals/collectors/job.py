@@ -1,13 +1,20 @@
-"""Histograms of each job's ranks on this node, which PromQL can merge across nodes."""
+"""Each job's name, and histograms of its ranks on this node, which PromQL can merge."""
 
 from collections.abc import Iterable, Iterator
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import HistogramFamily, Labels, SnapshotCollector, histogram
+from gpuvitals.collectors.base import HistogramFamily, Labels, SnapshotCollector, gauge, histogram
 from gpuvitals.jobs.model import Job, merged
 from gpuvitals.jobs.pages.metadata import COLLECTIVE, LAUNCH, LOADER_WAIT, STEP
 from gpuvitals.sampling.snapshot import Snapshot
+from gpuvitals.workloads.model import WORKLOAD_LABELS
+
+INFO = gauge(
+    "gpuvitals_job_info",
+    "The job as its scheduler knows it. Each of its nodes has this. Absent with no scheduler.",
+    ("job_id", *WORKLOAD_LABELS),
+)
 
 
 def _histogram(kind: str, what: str, labels: Labels, bounds: tuple[float, ...]) -> HistogramFamily:
@@ -32,13 +39,14 @@ HISTOGRAMS = tuple(_BY_KIND.values())
 
 
 class JobCollector(SnapshotCollector):
-    """Histograms of step time, loader wait, collectives and launch latency for each job."""
+    """Each job's name, and histograms of its steps, loader waits, collectives and launches."""
 
     name = "job"
-    declared = HISTOGRAMS
+    declared = (INFO, *HISTOGRAMS)
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         jobs = snapshot.training.jobs
+        yield INFO.of(((j.job_id, *j.workload.label_values()), 1) for j in jobs if j.workload)
         for kind, family in _BY_KIND.items():
             yield family.of(row for job in jobs for row in _rows(family, kind, job))
 

@@ -6,6 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import GPU_LABELS, SnapshotCollector, gauge, gpu_labels
 from gpuvitals.devices.model import Device
+from gpuvitals.sampling.coverage import coverage
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.merge import is_held_by
 from gpuvitals.workloads.model import OWNER_LABELS, Owner, Ownership
@@ -13,6 +14,16 @@ from gpuvitals.workloads.model import OWNER_LABELS, Owner, Ownership
 INFO = gauge(
     "gpuvitals_workload_info",
     "One series for each pod, job, container or user that was allocated the GPU or runs on it.",
+    (*GPU_LABELS, *OWNER_LABELS),
+)
+NAME_INFO = gauge(
+    "gpuvitals_workload_name_info",
+    "What the scheduler calls an owner of the GPU, and its account, where the scheduler says.",
+    (*GPU_LABELS, *OWNER_LABELS, "kind", "scheduler_id", "name", "account"),
+)
+WATCHED = gauge(
+    "gpuvitals_workload_watched",
+    "1 if a probe reports from this owner of the GPU, and 0 if none does, so it gets no verdict.",
     (*GPU_LABELS, *OWNER_LABELS),
 )
 MIG_INFO = gauge(
@@ -48,7 +59,7 @@ class WorkloadCollector(SnapshotCollector):
     """The pods, Slurm jobs, containers and users that own each GPU."""
 
     name = "workload"
-    declared = (INFO, MIG_INFO, MEMORY, UP, UNAVAILABLE, UNRESOLVED)
+    declared = (INFO, NAME_INFO, WATCHED, MIG_INFO, MEMORY, UP, UNAVAILABLE, UNRESOLVED)
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         ownership = snapshot.ownership
@@ -57,6 +68,16 @@ class WorkloadCollector(SnapshotCollector):
             ((*gpus[uuid], *owner.label_values()), 1)
             for uuid, owners in ownership.of_device.items()
             for owner in owners
+        )
+        yield NAME_INFO.of(
+            ((*gpus[uuid], *owner.label_values(), job.kind, job.id, job.name, job.account), 1)
+            for uuid, owners in ownership.of_device.items()
+            for owner in owners
+            if (job := owner.workload)
+        )
+        yield WATCHED.of(
+            ((*gpu_labels(device), *owner.label_values()), int(is_watched))
+            for device, owner, is_watched in coverage(snapshot)
         )
         yield MIG_INFO.of(
             ((*gpus[uuid], str(number), *owner.label_values()), 1)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from gpuvitals.devices.model import Device
 from gpuvitals.workloads.merge import with_owners
-from gpuvitals.workloads.model import UNRESOLVED_KINDS, UP, Allocation, Owner, Ownership
+from gpuvitals.workloads.model import UNRESOLVED_KINDS, UP, Allocation, Owner, Ownership, Workload
 
-TRAINER = Owner("research", "llm-pretrain-0", "trainer")
+_PRETRAINING = Workload("Job", "research/llm-pretrain", "llm-pretrain", "research")
+TRAINER = Owner("research", "llm-pretrain-0", "trainer", workload=_PRETRAINING)
 NOTEBOOK = Owner("analytics", "notebook-0", "jupyter")
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuvitals.probe.formats.layout import bus_factor
+from gpuvitals.workloads.model import Owner, Workload
 
 if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from gpuvitals.jobs.pages.totals import Totals
     from gpuvitals.jobs.peers.model import JobView
     from gpuvitals.jobs.verdicts.state import RankState
-    from gpuvitals.workloads.model import Owner
 
 LATENCIES = ("step", "dataloader_wait", "collective", "all_reduce", "cuda_launch")
 
@@ -83,6 +83,7 @@ class Rank:
     overhead_ratio: float | None  # Of the time since the probe started.
     stride: int  # Collectives are watched on one step in this many.
     uid: int = 0  # The owner of its page.
+    workload: Workload | None = None  # As the process's own variables have it.
 
     @cached_property
     def recent(self) -> Mapping[SeriesKey, Totals]:
@@ -125,6 +126,16 @@ class Job:
     def latencies(self) -> Mapping[str, Totals]:
         """Those of this node's ranks, merged."""
         return merged(pair for rank in self.ranks for pair in rank.latencies.items())
+
+    @cached_property
+    def workload(self) -> Workload | None:
+        """The node's word comes before the job's own, since a job can set any variable."""
+        rank = self.ranks[0]
+        owner = rank.owner
+        known = (owner.workload or Workload()).completed_by(rank.workload or Workload())
+        if owner.slurm_job_id:
+            known = known.completed_by(Workload("slurm", owner.slurm_job_id))
+        return known.completed_by(Workload(user=owner.user)) if known.kind else None
 
 
 class ReportStatus(NamedTuple):

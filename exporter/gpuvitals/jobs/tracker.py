@@ -56,7 +56,9 @@ class RankTracker:
         if pid is not None and self.page.ended_at is None and now.monotonic >= self._owner_due:
             self._owner_due = now.monotonic + _OWNER_FRESH_FOR
             owner = owner_of(pid)
-            if owner and self.page.is_alive(now):  # Still alive, so the pid was not reused.
+            # A scheduler may forget a job's name before the job's ranks are gone.
+            is_news = owner and (owner.workload or owner != self._owner)
+            if is_news and self.page.is_alive(now):  # Still alive, so the pid was not reused.
                 self._owner = owner
         if not self._owner:
             self._owner = Owner(user=user_name(self.page.uid) or str(self.page.uid))
@@ -86,6 +88,7 @@ class RankTracker:
             overhead_ratio=min(header[Header.OWN_COST] / lifetime, 1.0) if lifetime > 0 else None,
             stride=max(header[Header.STRIDE], 1),
             uid=self.page.uid,
+            workload=text.identity.workload,
         )
 
     def cuda_memory(self, now: Moment) -> Iterator[tuple[str, CudaMemory]]:

@@ -10,7 +10,7 @@ from gpuvitals.devices.health.throttle import REASON_BITS, active_reasons
 from gpuvitals.devices.health.xid_catalogue import SEVERITIES, describe
 from gpuvitals.devices.model import Device, Driver, MigInstance, Process, SourceState, Status
 from gpuvitals.devices.readings import MIG_READINGS, READINGS, Reading
-from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.owners import OwnerJson, owner_record
 from gpuvitals.json_api.records import Json, copy_as, doc, one_of, with_keys
 from gpuvitals.workloads.model import NOBODY, Ownership
 
@@ -137,7 +137,7 @@ def device_record(device: Device, ownership: Ownership) -> DeviceJson:
         xids=[_xid(xid) for xid in device.xids],
         xid_sources=device.xid_sources,
         mig_instances=[copy_as(InstanceJson, i, **_readings(MIG_READINGS, i)) for i in instances],
-        owners=[copy_as(OwnerJson, owner) for owner in ownership.of_device.get(device.uuid, ())],
+        owners=[owner_record(owner) for owner in ownership.of_device.get(device.uuid, ())],
         processes=None if processes is None else [_process(p, ownership) for p in processes],
         **_state("cuda_", device.cuda),
         **_state("nvml_", device.nvml),
@@ -155,5 +155,5 @@ def _xid(xid: Xid) -> XidJson:
 
 
 def _process(process: Process, ownership: Ownership) -> ProcessJson:
-    owner = copy_as(OwnerJson, ownership.of_process.get(process.pid, NOBODY))
+    owner = owner_record(ownership.of_process.get(process.pid, NOBODY))
     return copy_as(ProcessJson, process, owner=owner)

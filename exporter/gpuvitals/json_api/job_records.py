@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.verdicts.model import CAUSES, STATES
 from gpuvitals.jobs.verdicts.state import LIVES
-from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.owners import OwnerJson, WorkloadJson
 from gpuvitals.json_api.records import OMITTED, doc, one_of, with_keys
 
 _Share = Annotated[float | None, Meta(extra_json_schema={"minimum": 0, "maximum": 1})]
@@ -178,6 +178,7 @@ class JobJson(Struct):
     breakdown: BreakdownJson | None
     ranks: Annotated[list[RankJson], doc("The ranks on this node.")]
     losses: Annotated[Sequence[LossJson], doc("Since the start, largest first.")] = ()
+    workload: Annotated[WorkloadJson | None, doc("Null for a job with no scheduler.")] = None
 
 
 class TrainingJson(Struct):

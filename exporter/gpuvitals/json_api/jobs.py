@@ -10,7 +10,7 @@ from gpuvitals.jobs.signals import SIGNALS, RankSignal
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.state import Stack
 from gpuvitals.json_api import job_records as records
-from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.owners import owner_record, workload_record
 from gpuvitals.json_api.records import Json, as_dict, copy_as
 
 
@@ -43,6 +43,7 @@ def job_record(job: Job) -> records.JobJson:
     """The job with this node's ranks. Its latencies and breakdown merge those ranks only."""
     return records.JobJson(
         job_id=job.job_id,
+        workload=workload_record(job.workload),
         world_size=job.world_size,
         running=job.ended_at is None,
         started_at_unix_ms=round(min(rank.started_at for rank in job.ranks) * 1e3),
@@ -84,7 +85,7 @@ def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
         local_rank=rank.local_rank,
         host=state.node,
         uuid=state.gpu_uuid or None,
-        owner=copy_as(OwnerJson, rank.owner),
+        owner=owner_record(rank.owner),
         process_state=state.life,
         cuda_launch_method=_commonest([rank], "cuda_launch", "method"),
         breakdown=breakdown_record(rank.recent_breakdown),

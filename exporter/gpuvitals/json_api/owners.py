@@ -4,10 +4,20 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gpuvitals.json_api.records import doc
-from gpuvitals.workloads.model import REMEDIES, UNRESOLVED_KINDS, Ownership
+from gpuvitals.json_api.records import copy_as, doc
+from gpuvitals.workloads.model import REMEDIES, UNRESOLVED_KINDS, Owner, Ownership, Workload
 
 _KINDS = Meta(extra_json_schema={"properties": {k: {"type": "integer"} for k in UNRESOLVED_KINDS}})
+
+
+class WorkloadJson(Struct):
+    """A job as its scheduler and its owner know it. What is unknown is empty."""
+
+    kind: Annotated[str, doc("The scheduler or its kind of object, such as slurm.")] = ""
+    id: Annotated[str, doc("What the scheduler's tools take, such as 4715_7.")] = ""
+    name: str = ""
+    account: Annotated[str, doc("Who is charged for it.")] = ""
+    user: str = ""
 
 
 class OwnerJson(Struct, omit_defaults=True):
@@ -19,6 +29,7 @@ class OwnerJson(Struct, omit_defaults=True):
     slurm_job_id: str = ""
     user: str = ""
     pod_uid: str = ""
+    workload: WorkloadJson | None = None
 
 
 class SourceJson(Struct):
@@ -33,6 +44,14 @@ class AttributionJson(Struct):
     unresolved: Annotated[
         dict[str, int], doc("How many allocations and processes lack an owner, by kind."), _KINDS
     ]
+
+
+def workload_record(workload: Workload | None) -> WorkloadJson | None:
+    return copy_as(WorkloadJson, workload) if workload else None
+
+
+def owner_record(owner: Owner) -> OwnerJson:
+    return copy_as(OwnerJson, owner, workload=workload_record(owner.workload))
 
 
 def attribution_record(ownership: Ownership) -> AttributionJson:

@@ -18,6 +18,7 @@ from gpuvitals.jobs.sketch import Sketch
 from gpuvitals.jobs.verdicts.state import Count, Seconds
 from gpuvitals.json_api.job_records import GapJson, JobJson, LossJson, RankJson
 from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records, verdict_record
+from gpuvitals.json_api.owners import workload_record
 from gpuvitals.json_api.records import copy_as
 from gpuvitals.probe.formats.roster import Node
 from gpuvitals.util.text import printable
@@ -101,6 +102,7 @@ def whole_job(job: Job, client: Client) -> JobJson:
     running = len(ends) < len(details)
     return JobJson(
         job_id=job.job_id,
+        workload=workload_record(job.workload),
         world_size=job.world_size,
         running=running,
         started_at_unix_ms=min(detail.started_at_unix_ms for detail in details),

@@ -39,6 +39,7 @@ class Attributor:
         self._processes = ProcessOwners(settings.procfs, settings.pod_logs)
         self._schedulers = SchedulerDetector(settings.procfs)
         self._last_seen: dict[str, Device] = {}
+        self._described: list[Owner] = []  # Those whose scheduler says what their workload is.
         self._socket = settings.pod_resources
         self._kubelet = Poller("kubelet", partial(_kubelet_grants, settings), period)
         self._job_mapping: Poller[Grant] | None = None
@@ -51,6 +52,8 @@ class Attributor:
         unresolved = Counter(dict.fromkeys(UNRESOLVED_KINDS, 0))
         sources: dict[str, SourceState] = {}
         allocations = self._allocations(devices, sources, unresolved)
+        holders = {one.owner for listed in allocations.values() for one in listed}
+        self._described = [owner for owner in holders if owner.workload]
         identities = self._identities(devices, allocations)
         unseen = sum(identity is None for identity in identities.values())
         unresolved["process"] = unseen
@@ -71,7 +74,10 @@ class Attributor:
     def owner_of(self, pid: int) -> Owner:
         """The owner of a process that was found in procfs, rather than named by the driver."""
         identity = self._processes.identify(pid)
-        return identity.owner if identity else NOBODY
+        if identity is None:
+            return NOBODY
+        holder = next((one for one in self._described if is_held_by(one, identity.owner)), None)
+        return replace(identity.owner, workload=holder.workload) if holder else identity.owner
 
     def scheduler(self) -> Scheduler | None:
         """This node's scheduler. Of several, one whose allocations we cannot see comes first."""

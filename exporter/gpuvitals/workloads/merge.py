@@ -55,7 +55,14 @@ def _merge(allocations: Sequence[Allocation], users: Iterable[Owner]) -> tuple[O
     for user in set(users):
         held = {owner for owner in allocated if is_held_by(owner, user)}
         idle -= held
-        holders.update(replace(user, container=one.container or user.container) for one in held)
+        holders.update(
+            replace(
+                user,
+                container=one.container or user.container,
+                workload=one.workload or user.workload,
+            )
+            for one in held
+        )
         if not held:
             others.add(user)
     return (*sorted(holders | idle), *sorted(others))

@@ -3,9 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 OWNER_LABELS = ("workload_namespace", "workload_pod", "workload_container", "slurm_job_id", "user")
+WORKLOAD_LABELS = ("kind", "scheduler_id", "name", "account", "user")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A job as its scheduler and its owner know it. What is unknown is empty.
+
+    It comes from the node, as an owner's `workload`, or from the job's own variables, through
+    probe/workload.py. Either source may name another kind.
+    """
+
+    kind: str = ""  # Such as "slurm".
+    id: str = ""  # What the scheduler's tools take, such as 4715_7.
+    name: str = ""
+    account: str = ""  # Who is charged for it.
+    user: str = ""
+
+    def label_values(self) -> tuple[str, ...]:
+        """The values of WORKLOAD_LABELS, in their order."""
+        return (self.kind, self.id, self.name, self.account, self.user)
+
+    def completed_by(self, other: Workload) -> Workload:
+        """A workload of another kind, such as one that runs inside this one, adds nothing."""
+        if self.kind and other.kind and self.kind != other.kind:
+            return self
+        return Workload(*(a or b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True, order=True)
@@ -19,6 +45,7 @@ class Owner:
     user: str = ""
     # Not part of the identity: the kubelet's socket names a pod without its UID.
     pod_uid: str = field(default="", compare=False)
+    workload: Workload | None = field(default=None, compare=False)  # If the scheduler says.
 
     def __bool__(self) -> bool:
         return any(self.label_values())

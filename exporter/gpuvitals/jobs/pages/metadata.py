@@ -11,6 +11,7 @@ from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.roster import MAX_RANKS
 from gpuvitals.util.durations import parse_duration
 from gpuvitals.util.text import printable
+from gpuvitals.workloads.model import Workload
 
 STEP, LOADER_WAIT, COLLECTIVE, LAUNCH = "step", "dataloader_wait", "collective", "cuda_launch"
 MAX_PARTS = 32
@@ -29,6 +30,7 @@ class Identity(NamedTuple):
     run_id: str
     hang_after: float | None
     exception: str
+    workload: Workload | None = None
 
 
 class Membership(NamedTuple):
@@ -97,6 +99,7 @@ def identity(note: dict[str, Any]) -> Identity:
         run_id=_text(note.get("run_id"), 64),
         hang_after=_duration(_text(note.get("hang_after"), 32)),
         exception=_text(note.get("exception"), 96),
+        workload=_workload(note.get("workload")),
     )
 
 
@@ -172,6 +175,13 @@ def _series(row: dict[str, Any], groups: tuple[ProcessGroup, ...]) -> SeriesKey:
             return SeriesKey(kind, op)
         return SeriesKey(kind, op, groups[slot].backend, groups[slot].name)
     return SeriesKey(kind, method=_text(row.get("method"), 32) if kind == LAUNCH else "")
+
+
+def _workload(value: object) -> Workload | None:
+    if value is None:
+        return None
+    said = _mapping(value)
+    return Workload(*(_text(said.get(key), 128) for key in ("kind", "id", "name", "account")))
 
 
 def _duration(text: str) -> float | None:

@@ -24,6 +24,7 @@ from .graphs import Graphs
 from .page import PageWriter
 from .parts import UnavailableError
 from .process import Process
+from .profiling import training_thread
 from .steps import Steps
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Session:
         self._ending = threading.Event()
         self._reading_groups = threading.Lock()
         self.parts.call("rendezvous", self._join_rendezvous)
+        self._profiler = training_thread.Profiler(process, page, self._ending)
+        self.parts.call(training_thread.PART, self._profiler.start)
         self._thread = threading.Thread(target=self._run, name="gpuvitals-probe", daemon=True)
         self._thread.start()
         # A forked child of multiprocessing ends without running `atexit`.
@@ -100,7 +103,7 @@ class Session:
             self.parts.call("cpu_limits", self.steps.totals.cpu.write_limits, now)
             self.parts.call("stack", self._note_stack, now)
             self.parts.call("rendezvous", self._follow_process_group)
-            spent, before = time.thread_time_ns(), spent
+            spent, before = time.thread_time_ns() + self._profiler.cost, spent
             self.page.words[_OWN_COST] += spent - before
 
     def _write_signals(self) -> None:

@@ -31,6 +31,11 @@ def loader_next() -> Attribute:
     return _torch().utils.data.dataloader._BaseDataLoaderIter, "__next__"
 
 
+def worker_loop() -> Attribute:
+    """A DataLoader's worker process runs this, however it was started."""
+    return _torch().utils.data._utils.worker, "_worker_loop"
+
+
 def broadcast_buffers() -> Attribute:
     """DDP broadcasts its buffers with this, which waits for them in C++."""
     return _torch().distributed, "_broadcast_coalesced"

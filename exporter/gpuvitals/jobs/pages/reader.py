@@ -15,8 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpuvitals.jobs.pages import metadata, version1
 from gpuvitals.jobs.pages.errors import PageError
+from gpuvitals.jobs.pages.samples import BatchReader
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.sketch import Sketch
+from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.layout import UNKNOWN, WORD, Header, Series, Step, TimedStep
 
@@ -99,6 +101,7 @@ class PageReader:
         self._series: dict[int, tuple[bytes, Totals]] = {}
         self._counters = (0,) * len(_COUNTERS)
         self._next_entry = 0
+        self._batches = BatchReader()
         self._version, self._regions = layout.VERSION, layout.REGIONS
         try:
             self.uid = self._check_file()
@@ -122,6 +125,11 @@ class PageReader:
         is_old = self._version == version1.VERSION
         steps = self._version1_steps(contents) if is_old else self._timed_steps(contents)
         return [step for step in steps if _is_possible(step)][-RECENT_STEPS:]
+
+    def new_batches(self) -> list[Batch]:
+        """The stack samples that have been written since the last call, oldest first."""
+        at, words = self._regions.profile
+        return self._batches.new_batches(self._bytes(at, words * WORD)) if words else []
 
     def _timed_steps(self, contents: Contents) -> Iterator[TimedStep]:
         end = contents.header[Header.TIMED_STEPS]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuvitals.jobs.pages.process import Writer
 from gpuvitals.jobs.pages.reader import Contents, PageReader
+from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Life
 from gpuvitals.probe.formats.layout import Exit, Header, TimedStep
 
@@ -40,6 +41,7 @@ class WatchedPage:
         self.life: Life = "running"
         self.ended_at: float | None = None  # Monotonic.
         self.new_steps: list[TimedStep] = []
+        self.new_batches: list[Batch] = []
         try:
             self.contents: Contents = reader.read()
             self._writer = Writer(reader.descriptor, self.uid, self.contents.text.identity, procfs)
@@ -58,6 +60,7 @@ class WatchedPage:
 
     def refresh(self, now: Moment) -> None:
         self.new_steps = []
+        self.new_batches = []
         if self._reader is None:
             return
         try:
@@ -81,6 +84,7 @@ class WatchedPage:
     def _read(self, reader: PageReader) -> None:
         self.contents = reader.read()
         self.new_steps += reader.new_steps(self.contents)
+        self.new_batches += reader.new_batches()
 
     def _heartbeat_age(self, now: Moment) -> float:
         return now.age_of(self.contents.header[Header.HEARTBEAT_AT])

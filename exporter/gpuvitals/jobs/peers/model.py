@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
+from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
@@ -30,6 +31,7 @@ class LocalJob:
     rendezvous_error: str = ""
     hang_after: float | None = None  # the job's own choice, which overrides the exporter's
     strides: Mapping[int, int] = field(default_factory=dict)  # One step in so many is timed.
+    batches: Mapping[int, Sequence[Batch]] = field(default_factory=dict)  # new stack samples
 
 
 class Gap(Struct, frozen=True):

@@ -19,6 +19,8 @@ from gpuvitals.jobs.peers.peer import Peer, claim_due
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pace import StepStatsTracker
+from gpuvitals.jobs.verdicts.places import wanting_profiles
+from gpuvitals.jobs.verdicts.profiles import ProfileTracker
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.probe.formats import roster
@@ -43,6 +45,7 @@ class JobWatch:
         self._job = job
         self._rules = replace(rules, hang_after=job.hang_after or settings.job_hang_after)
         self._trackers: dict[int, StepStatsTracker] = {}
+        self._profiles: dict[int, ProfileTracker] = {}
         self._rosters: frozenset[bytes] = frozenset()
         self._roster = roster.Roster()
         self._bad_rosters = 0
@@ -64,6 +67,7 @@ class JobWatch:
     def update(self, job: LocalJob, now: float) -> JobView:
         self._job = job
         local = tuple(self._with_stats(rank, now) for rank in job.ranks)
+        local = self._with_profiles(local)
         self._read_rosters(job)
         own = {rank.rank for rank in local}
         peers = [peer for node, peer in self._peers.items() if own.isdisjoint(node.ranks)]
@@ -107,6 +111,18 @@ class JobWatch:
         tracker, job = self._trackers[rank.rank], self._job
         pace = tracker.update(now, job.steps.get(rank.rank, ()), job.strides.get(rank.rank, 1))
         return structs.replace(rank, pace=pace, longest_pause_seconds=tracker.longest_pause(rank))
+
+    def _with_profiles(self, local: tuple[RankState, ...]) -> tuple[RankState, ...]:
+        """Profiles are large, so a rank has one only if the last verdict called for it."""
+        for number, batches in self._job.batches.items():
+            if number not in self._profiles:
+                self._profiles[number] = ProfileTracker(self._rules.warm_up_steps)
+            self._profiles[number].add(batches)
+        wanted = wanting_profiles(self._result[0].verdict, self._job.batches)
+        return tuple(
+            structs.replace(r, profile=self._profiles[r.rank].profile()) if r.rank in wanted else r
+            for r in local
+        )
 
     def _read_rosters(self, job: LocalJob) -> None:
         """Ranks read the store at different moments, so the fullest roster is the newest."""

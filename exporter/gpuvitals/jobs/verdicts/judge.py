@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpuvitals.jobs.verdicts import failures, hangs, stragglers
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
+from gpuvitals.jobs.verdicts.places import with_place
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
@@ -39,6 +40,7 @@ def judge(
     stall = last_stall(ranks, stall)
     judgement = _judge(ranks, world_size, rules, previous, vanished, stall, unarrived)
     judgement = replace(judgement, stall=stall)
+    judgement = replace(judgement, verdict=with_place(judgement.verdict, ranks, previous))
     if len(ranks) >= world_size:
         return judgement
     unseen = rank_list(set(range(min(world_size, MAX_RANKS))) - {rank.rank for rank in ranks})

@@ -17,6 +17,7 @@ from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
 
 MAX_FRAMES = 64
 MAX_WAITS = 24
+MAX_PLACES = 48
 MAX_STEP_SHAPES = 16
 MAX_XIDS = 4
 _SILENT_SECONDS = 2.0  # This is eight missed heartbeats.
@@ -139,6 +140,41 @@ class StepShape(NamedTuple):
     last_step: Count  # and the number of the last of them.
 
 
+class Samples(NamedTuple):
+    """Numbers of stack samples, in three windows."""
+
+    recent: Count
+    long: Count
+    earlier: Count  # when the rank's steps were last at their quickest
+
+
+class Place(NamedTuple):
+    """A line or a function, and the stack samples that were in it or in what it calls."""
+
+    frame: Frame  # For a function, the line is its busiest.
+    is_function: bool
+    caller: Frame | None  # the nearest in the job's own code
+    depth: Number  # how many frames were inside it, on average
+    samples: Samples
+    waiting_for_gpu: Count  # of the recent samples
+    waiting_for_others: Count  # for peers or for loader workers
+
+
+class Tally(Struct, frozen=True, gc=False):
+    samples: Samples = Samples(0, 0, 0)  # all of them, in a listed place or not
+    places: Annotated[tuple[Place, ...], Meta(max_length=MAX_PLACES)] = ()
+
+
+class Profile(Struct, frozen=True, gc=False):
+    """Where a rank's sampled stacks were. See places.py."""
+
+    thread: Tally = Tally()  # the training thread's
+    loader: Tally = Tally()  # that thread's while it made batches
+    workers: Tally = Tally()  # the loader workers' while they did
+    waiting_for_gpu: Count = 0  # of the training thread's recent samples
+    waiting_for_workers: Count = 0
+
+
 class RankState(Struct, frozen=True, gc=False):
     rank: Count
     life: Life = "running"
@@ -173,6 +209,7 @@ class RankState(Struct, frozen=True, gc=False):
     dead_worker_pid: Count | None = None  # in the rank's pid namespace
     out_of_memory: str = ""  # "host" or "gpu", if that ended the rank or its loader's worker
     memory_evidence: str = ""  # the sentence that shows it
+    profile: Profile | None = None  # only while a verdict needs it
 
     @property
     def ended(self) -> bool:

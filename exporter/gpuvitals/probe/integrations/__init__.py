@@ -6,6 +6,7 @@ from .dataloader import DataLoaderIntegration
 from .ddp import DdpIntegration
 from .exits import ExitIntegration
 from .garbage_collector import GarbageCollectorIntegration
+from .loader_workers import LoaderWorkersIntegration
 from .optimizer import OptimizerIntegration
 from .process_groups import ProcessGroupsIntegration
 from .profiler import ProfilerIntegration
@@ -15,6 +16,7 @@ INTEGRATIONS = (
     ExitIntegration,
     OptimizerIntegration,
     DataLoaderIntegration,
+    LoaderWorkersIntegration,
     CollectivesIntegration,
     WaitsIntegration,
     DdpIntegration,

@@ -1,0 +1,1 @@
+"""Samples stacks, so that a verdict can say where in the code the time goes."""

@@ -4,6 +4,7 @@ services:
     command: [serve]
     environment:
       NVIDIA_VISIBLE_DEVICES: all
+      GPUVITALS_STATE_DIR: /var/lib/gpuvitals
     deploy:
       resources:
         reservations:
@@ -16,3 +17,7 @@ services:
     security_opt: ["apparmor:unconfined"]
     volumes:
       - /etc/passwd:/etc/passwd:ro
+      - state:/var/lib/gpuvitals
+
+volumes:
+  state:

@@ -83,6 +83,8 @@ hostPaths:
   podLogs: /var/log/pods
   # While a file named "pause" is in this folder, the exporter releases the driver.
   pause: /run/gpuvitals
+  # Keeps the reports of jobs, and lasting faults, across restarts. It is the one writable mount.
+  state: /var/lib/gpuvitals
   # Where a scheduler's prolog lists each GPU's jobs (--dcgm.hpc-job-mapping-dir).
   hpcJobMapping: ""
 # Serves `port` on the node's address, where the other nodes of a training job look for it.

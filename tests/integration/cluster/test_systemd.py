@@ -1,5 +1,6 @@
 """The unit under real systemd, in a container that has gpuvitals where the unit expects it."""
 
+import json
 import sys
 
 import pytest
@@ -44,3 +45,17 @@ def test_the_hardened_service_sees_gpus_and_another_users_job(podman, host, driv
 
     until(lambda: podman.scrape(PORT).value("gpuvitals_rank_step_seconds_count", rank=0))
     until(lambda: podman.scrape(PORT).select("gpuvitals_rank_info", user=USER))
+
+    def reports():
+        return podman.run("exec", host, "ls", "/var/lib/gpuvitals/reports/").split()
+
+    def listed():
+        url = f"--url=127.0.0.1:{PORT}"
+        return json.loads(podman.run("exec", host, "gpuvitals", "report", "--json", url))
+
+    before = until(reports)
+    began = listed()["timeline"][0]
+    podman.run("exec", host, "systemctl", "restart", "gpuvitals")
+    until(lambda: podman.scrape(PORT).select("gpuvitals_rank_info", user=USER))
+    assert reports() == before
+    assert listed()["timeline"][0]["from_unix_ms"] == began["from_unix_ms"]

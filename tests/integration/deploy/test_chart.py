@@ -87,7 +87,8 @@ def test_the_default_claims_no_gpu_and_is_not_privileged(default):
     assert "nvidia" not in json.dumps(container["resources"])
     assert "privileged" not in container["securityContext"]
     assert container["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["SYS_PTRACE"]}
-    assert all(mount["readOnly"] for mount in container["volumeMounts"])
+    writable = [mount["mountPath"] for mount in container["volumeMounts"] if not mount["readOnly"]]
+    assert writable == [settings_of(default).state_dir]
     assert set(default) == {"DaemonSet", "Service", "ServiceAccount"}
 
 
@@ -95,7 +96,7 @@ def test_the_default_mounts_what_the_exporter_reads(default):
     settings = settings_of(default)
     mounts = {mount["mountPath"] for mount in pod_of(default)["containers"][0]["volumeMounts"]}
     folders = (Path(settings.pod_resources).parent, Path(settings.pause_file).parent)
-    assert mounts == {settings.pod_logs, *map(str, folders)}
+    assert mounts == {settings.pod_logs, settings.state_dir, *map(str, folders)}
 
 
 def test_values_become_the_exporters_settings(everything, tmp_path):

@@ -95,6 +95,11 @@ counters.csv: {{ b64enc . }}
   mountPath: /run/gpuvitals
   hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
 {{- end }}
+{{- with .Values.hostPaths.state }}
+- name: state
+  mountPath: /var/lib/gpuvitals
+  hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+{{- end }}
 {{- with .Values.hostPaths.hpcJobMapping }}
 - name: job-mapping
   mountPath: /var/lib/job-mapping

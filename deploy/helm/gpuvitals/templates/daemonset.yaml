@@ -103,6 +103,10 @@ spec:
             - name: GPUVITALS_PAUSE_FILE
               value: /run/gpuvitals/pause
             {{- end }}
+            {{- if and $full .Values.hostPaths.state }}
+            - name: GPUVITALS_STATE_DIR
+              value: /var/lib/gpuvitals
+            {{- end }}
             {{- if .Values.peers.clientConfigSecretName }}
             - name: GPUVITALS_CLIENT_CONFIG_FILE
               value: /etc/gpuvitals/client/client.yml
@@ -152,7 +156,7 @@ spec:
           {{- if or $volumes .Values.extraVolumeMounts }}
           volumeMounts:
             {{- range $volumes }}
-            - {name: {{ .name }}, mountPath: {{ .mountPath }}, readOnly: true}
+            - {name: {{ .name }}, mountPath: {{ .mountPath }}, readOnly: {{ ne .name "state" }}}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}

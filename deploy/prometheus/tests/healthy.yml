@@ -38,6 +38,18 @@ tests:
         values: 0.98x120
       - series: gpuvitals_utilization_max_ratio{instance="node-a", gpu="1", uuid="GPU-1"}
         values: 1x120
+      - series: gpuvitals_workload_watched{instance="node-a", gpu="1", uuid="GPU-1", workload_namespace="research", workload_pod="train-0"}
+        values: 0x120
+      - series: gpuvitals_utilization_mean_ratio{instance="node-a", gpu="1", uuid="GPU-1"}
+        values: 0.99x120
+      - series: gpuvitals_sm_active_ratio{instance="node-a", gpu="1", uuid="GPU-1"}
+        values: 0.8x120
+      - series: gpuvitals_power_max_watts{instance="node-a", gpu="1", uuid="GPU-1"}
+        values: 650x120
+      - series: gpuvitals_power_limit_watts{instance="node-a", gpu="1", uuid="GPU-1"}
+        values: 700x120
+      - series: gpuvitals_memory_controller_utilization_ratio{instance="node-a", gpu="1", uuid="GPU-1"}
+        values: 0.4x120
       - series: gpuvitals_workload_info{instance="node-a", gpu="1", uuid="GPU-1", workload_namespace="research", workload_pod="train-0"}
         values: 1x120
       - series: gpuvitals_throttle_active{instance="node-a", gpu="1", uuid="GPU-1", reason="power_cap"}

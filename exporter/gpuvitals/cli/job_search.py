@@ -139,6 +139,8 @@ class JobSearch:
 
     def choose(self, wanted: str | None) -> ListedJobJson:
         """With nothing wanted, the running job in the worst state, or else the latest to end."""
+        if wanted == "":
+            raise UsageError("JOB is empty")
         is_enough = wanted is None and any(job.running for job in self.live())
         jobs = self.live() if is_enough else self.jobs(wanted)
         if not jobs:
@@ -146,7 +148,7 @@ class JobSearch:
         if wanted is None:
             return by_priority(jobs)[0]
         matches = matching(jobs, wanted)
-        if (job := newest_attempt(matches)) is None:
+        if (job := newest_attempt(matches, wanted)) is None:
             problem = "several jobs match" if matches else "no job matches"
             raise UsageError(f"{problem} {printable(wanted)!r}; try: {naming(matches or jobs)}")
         if len(matches) > 1:

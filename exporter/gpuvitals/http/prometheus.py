@@ -12,13 +12,14 @@ from msgspec import MsgspecError, Struct, convert
 from gpuvitals.http.client import Client, FetchError
 from gpuvitals.http.endpoints import Endpoint
 from gpuvitals.jobs.verdicts.wording import rank_list
-from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.owners import OwnerJson, WorkloadJson
 from gpuvitals.json_api.report_records import BriefVerdictJson, ListedJobJson
 from gpuvitals.reports.timeline import END_STATES
 from gpuvitals.util.addresses import Address
 from gpuvitals.util.background import in_background
 from gpuvitals.util.errors import UsageError
 from gpuvitals.util.text import printable
+from gpuvitals.workloads.model import WORKLOAD_LABELS
 
 _TIMEOUT = 30.0
 _MAX_BYTES = 128 << 20
@@ -33,6 +34,7 @@ _QUERIES = {
     "lost": "gpuvitals_job_lost_ratio",
     "start": "min by (job_id) (last_over_time(gpuvitals_job_start_timestamp_seconds[RANGE]))",
     "end": "max by (job_id) (last_over_time(gpuvitals_job_end_timestamp_seconds[RANGE]))",
+    "workload": "last_over_time(gpuvitals_job_info[RANGE])",
     "nodes": f"group by (job_id, instance, world_size, {_OWNER})"
     " (last_over_time(gpuvitals_rank_info[RANGE]))",
 }
@@ -119,6 +121,7 @@ def _listed(job_id: str, rows: dict[str, list[_Series]]) -> ListedJobJson:
         world_size=int(labels["world_size"]) if "world_size" in labels else None,
         started_at_unix_ms=milliseconds("start"),
         ended_at_unix_ms=None if running else milliseconds("end"),
+        workload=_workload(rows["workload"][0].metric) if rows["workload"] else None,
         owner=OwnerJson(
             namespace=labels.get("workload_namespace", ""),
             pod=labels.get("workload_pod", ""),
@@ -126,6 +129,10 @@ def _listed(job_id: str, rows: dict[str, list[_Series]]) -> ListedJobJson:
             user=labels.get("user", ""),
         ),
     )
+
+
+def _workload(labels: dict[str, str]) -> WorkloadJson:
+    return WorkloadJson(*(labels.get(name, "") for name in WORKLOAD_LABELS))
 
 
 def _is_loopback(host: str) -> bool:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from gpuvitals.json_api.job_records import GapJson, JobJson, VerdictJson
-from gpuvitals.json_api.owners import OwnerJson
+from gpuvitals.json_api.owners import OwnerJson, WorkloadJson
 from gpuvitals.json_api.records import doc
 
 REPORT_VERSION = 1
+
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class PeriodJson(Struct):
@@ -70,12 +72,13 @@ class ListedJobJson(Struct, gc=False):
     job_id: str
     running: bool
     verdict: BriefVerdictJson
-    world_size: int | None = None
-    started_at_unix_ms: int | None = None
-    ended_at_unix_ms: Annotated[int | None, doc("Null too where the end was not seen.")] = None
-    updated_at_unix_ms: Annotated[int | None, doc("Null unless it comes from a report.")] = None
+    world_size: _Int64 | None = None
+    started_at_unix_ms: _Int64 | None = None
+    ended_at_unix_ms: Annotated[_Int64 | None, doc("Null too where the end was not seen.")] = None
+    updated_at_unix_ms: Annotated[_Int64 | None, doc("Null unless it comes from a report.")] = None
     report_version: int | None = None
     owner: OwnerJson = field(default_factory=OwnerJson)
+    workload: WorkloadJson | None = None
     goodput_ratio: float | None = None
     missing: Sequence[GapJson] = ()
     host: str | None = None

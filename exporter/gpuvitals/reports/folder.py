@@ -15,6 +15,7 @@ from gpuvitals.json_api.report_records import REPORT_VERSION, ListedJobJson, Rep
 from gpuvitals.util.files import read_file
 
 MAX_REPORT_BYTES = 1 << 20
+_LARGEST = 1e100
 SUFFIX, TEMPORARY_SUFFIX = ".json", ".tmp"
 
 _Record = TypeVar("_Record", ReportJson, ListedJobJson)
@@ -78,6 +79,8 @@ class ReportFolder:
         data = read_file(self.path_of(name), MAX_REPORT_BYTES + 1)
         try:
             report = msgspec.json.decode(data, type=record)
+            if record is ReportJson:
+                _check_numbers(msgspec.to_builtins(report))
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             with contextlib.suppress(msgspec.MsgspecError, ValueError, RecursionError):
                 _check_version(msgspec.json.decode(data, type=_Version).report_version)
@@ -113,6 +116,15 @@ class ReportFolder:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
             raise
+
+
+def _check_numbers(value: object) -> None:
+    """JSON has integers of any size, and the views would overflow on one."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_numbers(item)
+    elif isinstance(value, int | float) and abs(value) > _LARGEST:
+        raise ValueError("a number is impossible")
 
 
 def _check_version(version: int | None) -> None:

@@ -11,7 +11,7 @@ from gpuvitals.devices.model import Device
 from gpuvitals.jobs.model import Breakdown, Job
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.json_api.job_records import RankJson
+from gpuvitals.json_api.job_records import JobJson, RankJson
 from gpuvitals.json_api.jobs import job_record, verdict_record
 from gpuvitals.json_api.records import OMITTED, Json, encode
 from gpuvitals.json_api.report_records import REPORT_VERSION, ReportJson
@@ -34,35 +34,35 @@ class JobHistory:
         self._timeline, self._gpus = Timeline(), GpuUse()
         self._remote: dict[int, RankJson] = {}
         self._verdict, self._missing = verdict_record(job.view.verdict), job.view.missing
-        self._seen_at = 0.0
+        self._seen_at = self._judged_at = 0.0
         self._was_running = False
-        # The exporter that saw the job end knew more than one that comes later.
-        self._final: ReportJson | None = None
+        self._earlier: ReportJson | None = None  # Only if it is of this attempt.
         if earlier:
             self._carry_on(earlier)
 
     def _carry_on(self, earlier: ReportJson) -> None:
         self._started_at_ms = min(self._started_at_ms, earlier.started_at_unix_ms)
         self._timeline = Timeline(earlier.timeline, earlier.timeline_omitted)
-        self._seen_at = earlier.updated_at_unix_ms / 1e3
+        self._seen_at = self._judged_at = earlier.updated_at_unix_ms / 1e3
         if not is_same_attempt(self._job, earlier):
             self._gpus = GpuUse([replace(g, energy_counter_joules=None) for g in earlier.gpus])
             return
         self._gpus, self._verdict = GpuUse(earlier.gpus), earlier.verdict
         self._remote = {row.rank: _placement(row) for row in earlier.ranks}
-        if not earlier.running and earlier.verdict.state in END_STATES:
-            self._final = earlier
+        self._earlier = earlier
 
     @property
     def is_final(self) -> bool:
-        """Whether the earlier report has the job's end, and so stands as it is."""
-        return self._final is not None
+        """Whether the earlier report has the job's end. Its writer knew more, so it stands."""
+        earlier = self._earlier
+        return bool(earlier and not earlier.running and earlier.verdict.state in END_STATES)
 
     def note(self, job: Job, devices: Sequence[Device], now: float) -> bool:
         """Takes in one sample. Returns whether it brought news that should be written at once."""
-        if self._final and is_same_attempt(job, self._final):
+        if self._earlier and not is_same_attempt(job, self._earlier):
+            self._earlier = None
+        if self.is_final:
             return False
-        self._final = None
         before, self._job = self._job, job
         has_news = self._gpus.note(job, devices, now, self._was_running)
         has_news |= self._note_verdict(job, now)
@@ -85,14 +85,13 @@ class JobHistory:
         is_reworded = verdict.state in END_STATES and verdict.summary != self._verdict.summary
         self._verdict, self._missing = verdict, view.missing
         at = job.ended_at if job.ended_at and verdict.state in END_STATES else now
-        continuous = now - self._seen_at <= self._max_gap
-        if not periods and verdict.state == "starting":
+        is_new = not periods
+        if is_new and verdict.state == "starting" and now - _started_at(job) <= self._max_gap:
             self._timeline.note(verdict, view.attempt, self._started_at_ms, continuous=True)
-            self._timeline.note(verdict, view.attempt, round(at * 1e3), continuous=True)
-            return True
-        return (
-            self._timeline.note(verdict, view.attempt, round(at * 1e3), continuous) or is_reworded
-        )
+            self._judged_at = now
+        continuous, self._judged_at = now - self._judged_at <= self._max_gap, now
+        began = self._timeline.note(verdict, view.attempt, round(at * 1e3), continuous)
+        return is_new or began or is_reworded
 
     def _knows_less(self, job: Job, state: str) -> bool:
         """Whether the verdict has changed only because an exporter has started or left."""
@@ -103,11 +102,13 @@ class JobHistory:
         return state == "starting" and last not in ("starting", "unknown", *END_STATES)
 
     def report(self, simulated: bool = False) -> ReportJson:
-        if self._final:
-            return self._final
+        if self._earlier and self.is_final:
+            return self._earlier
         job = self._job
         view = dataclasses.replace(job.view, missing=self._missing)
         own = job_record(_over_its_life(dataclasses.replace(job, view=view)))
+        if self._earlier:
+            own = _completed_by(own, self._earlier)
         rows = self._remote | {row.rank: row for row in (*_remote_rows(job), *own.ranks)}
         own = replace(
             own,
@@ -159,6 +160,20 @@ def _halved(report: ReportJson) -> ReportJson:
     culprits = set(report.verdict.ranks)
     rows = sorted(report.ranks, key=lambda row: row.rank not in culprits)[: len(report.ranks) // 2]
     return replace(report, ranks=sorted(rows, key=lambda row: row.rank))
+
+
+def _completed_by(own: JobJson, earlier: ReportJson) -> JobJson:
+    """Adds what only an exporter that saw the job alive can know."""
+    before = {row.rank: row for row in earlier.ranks if row.owner is not OMITTED}
+    ranks = [
+        replace(row, gpu=old.gpu, uuid=old.uuid, owner=old.owner)
+        if (old := before.get(row.rank)) and not own.running
+        else row
+        for row in own.ranks
+    ]
+    losses = max(own.losses, earlier.losses, key=lambda each: sum(loss.seconds for loss in each))
+    workload = (own.running and own.workload) or earlier.workload or own.workload
+    return replace(own, ranks=ranks, losses=losses, workload=workload)
 
 
 def _started_at(job: Job) -> float:

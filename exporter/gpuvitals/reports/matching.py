@@ -19,11 +19,11 @@ def matching(jobs: Sequence[ListedJobJson], wanted: str) -> list[ListedJobJson]:
     return next((found for test in tests if (found := list(filter(test, jobs)))), [])
 
 
-def newest_attempt(matches: Sequence[ListedJobJson]) -> ListedJobJson | None:
+def newest_attempt(matches: Sequence[ListedJobJson], wanted: str) -> ListedJobJson | None:
     """The latest of several runs of one job, or None where they are different jobs."""
     running = [job for job in matches if job.running]
     for jobs in (matches, running):
-        if len({_stem(job) for job in jobs}) == 1:
+        if len({wanted if wanted == _name(job) else _stem(job) for job in jobs}) == 1:
             return max(jobs, key=lambda job: (job.running, job.started_at_unix_ms or 0))
     return None
 
@@ -34,8 +34,11 @@ def _stem(job: ListedJobJson) -> str:
 
 
 def _name(job: ListedJobJson) -> str:
-    return ""
+    return job.workload.name if job.workload else ""
 
 
 def _scheduler_ids(job: ListedJobJson) -> tuple[str, ...]:
-    return (job.owner.slurm_job_id, _stem(job).removeprefix("slurm-"))
+    """A task of a Slurm array has a number of its own, besides 4715_7 and the array's 4715."""
+    printed = job.workload.id if job.workload else ""
+    whole = re.split(r"[_+]", printed)[0]
+    return printed, whole, job.owner.slurm_job_id, _stem(job).removeprefix("slurm-")

@@ -44,7 +44,7 @@ class Recorder:
         self._folder = ReportFolder(settings.state_dir)
         self.budget = Budget(self._folder, limits)
         self._on_earlier, self._simulated = on_earlier, simulated
-        self._max_gap = WRITE_EVERY + settings.sample_timeout + 2 * settings.sample_interval
+        self._max_gap = longest_gap(settings)
         self._entries: dict[tuple[str, int], _Entry] = {}
         self._works: bool | None = None
         self._errors = 0
@@ -119,6 +119,11 @@ class Recorder:
             log.warning("no reports are kept in %s: %s; see --state-dir", self._folder.path, reason)
         self._works = False
         self._errors += 1
+
+
+def longest_gap(settings: Settings) -> float:
+    """After more seconds than this with no news of a job, nobody was watching it."""
+    return WRITE_EVERY + settings.sample_timeout + 2 * settings.sample_interval
 
 
 def report_name(job: Job) -> str:

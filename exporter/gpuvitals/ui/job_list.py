@@ -12,7 +12,7 @@ from gpuvitals.ui.times import moment, span
 from gpuvitals.util.text import printable
 
 _URGENCY = {state: index for index, state in enumerate(LEVELS)}
-_HEADINGS = ("JOB", "OWNER", "STATE", "RANKS", "TIME", "ENDED", "GOODPUT", "VERDICT")
+_HEADINGS = ("JOB", "NAME", "OWNER", "STATE", "RANKS", "TIME", "ENDED", "GOODPUT", "VERDICT")
 _MINUTE = "%Y-%m-%d %H:%M"
 _MAX_NAMED = 8
 
@@ -35,13 +35,24 @@ def by_priority(jobs: Iterable[ListedJobJson]) -> list[ListedJobJson]:
 
 
 def naming(jobs: Sequence[ListedJobJson]) -> str:
-    names = [f"{job.job_id} ({job.verdict.state})" for job in by_priority(jobs)[:_MAX_NAMED]]
+    names = [
+        f"{job.job_id} ({', '.join(filter(None, (_name(job), job.verdict.state)))})"
+        for job in by_priority(jobs)[:_MAX_NAMED]
+    ]
     more = ", and more: see `gpuvitals jobs`" if len(jobs) > _MAX_NAMED else ""
     return printable(", ".join(names), 900) + more
 
 
 def job_table(jobs: Sequence[ListedJobJson]) -> list[str]:
     return aligned([_HEADINGS, *map(_row, jobs)])
+
+
+def _name(job: ListedJobJson) -> str:
+    """What the owner calls it, with the scheduler's id where the job's own id lacks that."""
+    if job.workload is None:
+        return ""
+    words = (job.workload.id * (job.workload.id not in job.job_id), job.workload.name)
+    return " ".join(dict.fromkeys(filter(None, words)))
 
 
 def _severity(job: ListedJobJson) -> tuple[int, float]:
@@ -64,6 +75,7 @@ def _row(job: ListedJobJson) -> tuple[str, ...]:
         ended = f"after {moment(until, _MINUTE)}" if until else "not seen"
     return (
         job.job_id,
+        _name(job) or ABSENT,
         job.owner.namespace or job.owner.user or ABSENT,
         job.verdict.state,
         known(job.world_size),

@@ -94,10 +94,11 @@ def facts(report: Json) -> list[tuple[str, str]]:
 def _facts(report: Json) -> Iterator[tuple[str, str]]:
     workload = report.get("workload") or {}
     yield "Name", workload.get("name", "")
+    yield "Scheduler", " ".join(filter(None, (workload.get("kind"), workload.get("id"))))
     yield "Owner", owner(report["owner"])
     yield "Account", workload.get("account", "")
     yield "Started", moment(report["started_at_unix_ms"])
-    yield "End", ending(report)
+    yield "Status", ending(report)
     yield "Ranks", str(report["world_size"])
     if (made := steps(report)) is not None:
         yield "Steps", f"{made:,}" + f" since restart {report['attempt']}" * (report["attempt"] > 0)

@@ -35,6 +35,9 @@ JOBS = {job: batch for batch in BATCHES for job in batch.jobs}
 CANARY = {"sync": {"module_load": 1}, "module": {"load": 1}, "stream": {"non_blocking": 1}}
 # How soon a host fills a stream's queue and blocks depends on the load on this machine.
 ENDLESS_QUEUE = 10**6
+# Older torch reuses a collective's memory once the host happens to find it finished. Its peak and
+# the allocator's waits then differ from run to run, with no probe too. Newer torch always has this.
+REPEATABLE = {"TORCH_NCCL_AVOID_RECORD_STREAMS": "1"}
 SMALL_TENSORS_BYTES = 2**17  # torch's own threads free a few of these at no fixed moment.
 # The probe must not keep a hook's temporaries, so it has only the step's total wait for them.
 WITHOUT_DURATIONS = {"ddp_with_hook"}
@@ -56,7 +59,7 @@ def run_twins(request, tmp_path_factory):
     @functools.cache
     def run_batch(batch):
         names = [f"{job}-{twin}" for job in batch.jobs for twin in Twins._fields]
-        options = {"ranks": batch.ranks, "env": rig.job_env, "python": rig.python}
+        options = {"ranks": batch.ranks, "env": rig.job_env | REPEATABLE, "python": rig.python}
         return run_scenarios(
             "tests.integration.harm.twins", tmp_path_factory.mktemp("jobs"), *names, **options
         )

@@ -78,6 +78,7 @@ class HostCall(Call):
 
     timed = True
     _phase_before: int | None = None
+    _unwatched_since = _awaited_since = 0
     ends_with_wait = True
 
     def __init__(self, *details: Any, on_cpu: bool) -> None:
@@ -91,21 +92,28 @@ class HostCall(Call):
         self._unblock(monotonic_ns())
         super().refused()
 
+    def runs_unwatched(self) -> None:
+        """Nothing will tell when it ends, unless the job goes straight on to wait for it.
+
+        torch 2.6 does not say which calls are synchronous, so there each of them comes this way.
+        """
+        self.ends_with_wait, self._unwatched_since = False, monotonic_ns()
+
     def wait_began(self) -> None:
-        now = monotonic_ns()
+        now = self._awaited_since = monotonic_ns()
         self._block(now)
         if not self.operator.numbered:  # A receive may be posted long before it is needed.
             self._start = now
 
     def wait_ended(self, start: Mark, end: Mark | None, succeeded: bool) -> None:
-        if self.ends_with_wait:
+        if self.ends_with_wait or self._was_awaited_at_once():
             self.end(succeeded)
         self._unblock(monotonic_ns())
         super().wait_ended(start, end, succeeded)
 
     def end(self, succeeded: bool) -> None:
         now = monotonic_ns()
-        self.ends_with_wait = False
+        self.ends_with_wait, self._unwatched_since = False, 0
         if not succeeded:
             self.group.fail(self.number)
             return
@@ -115,6 +123,12 @@ class HostCall(Call):
         if self.issue_mark is not None and self.issue_mark.stream == HOST:
             self.ended_by = Mark(now)
         self.page.words[_PROGRESS_AT] = now
+
+    def _was_awaited_at_once(self) -> bool:
+        if not self._unwatched_since:
+            return False
+        unseen = self._awaited_since - self._unwatched_since
+        return 0 <= unseen < max(_AT_ONCE, (monotonic_ns() - self._awaited_since) // 10)
 
     def _block(self, now: int) -> None:
         page = self.page

@@ -25,7 +25,7 @@ class Futures:
     def follow(self, call: HostCall, work: Any) -> None:
         kind = (call.operator.name, call.group.backend)
         if not call.on_cpu:
-            call.ends_with_wait = False
+            call.runs_unwatched()
         elif kind not in self._futureless:
             try:
                 future = self._awaiting_callback[call] = work.get_future()

@@ -40,7 +40,7 @@ MISSING = gauge(
 )
 LOST_RATIO = gauge(
     "gpuvitals_job_lost_ratio",
-    "Share of the job's GPU time that a straggler, slow network or hang costs now." + _ONE_NODE,
+    "Share of the job's GPU time that the faults in its verdict cost now." + _ONE_NODE,
     ("job_id",),
 )
 START = gauge(
@@ -52,6 +52,11 @@ END = gauge(
     "gpuvitals_job_end_timestamp_seconds",
     "When the job's last rank on this node ended. Absent until then.",
     ("job_id",),
+)
+LOSSES = counter(
+    "gpuvitals_job_loss_seconds_total",
+    "Wall time that the job's steps would not have taken without this cause." + _ONE_NODE,
+    ("job_id", "cause"),
 )
 LOST_SECONDS = counter(
     "gpuvitals_job_lost_gpu_seconds_total",
@@ -92,7 +97,7 @@ class VerdictCollector(SnapshotCollector):
     signals = SignalFamilies(name)
     declared = (
         *(STATE, CULPRIT, CULPRITS_OMITTED, CAUSE, MISSING, LOST_RATIO, LOST_SECONDS, DROPPED),
-        *(START, END, LATENESS, SEQUENCE, PROGRESS_AGE, *signals.declared),
+        *(START, END, LOSSES, LATENESS, SEQUENCE, PROGRESS_AGE, *signals.declared),
     )
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
@@ -120,6 +125,9 @@ def _verdicts(views: Views) -> Iterator[Metric]:
         ((job_id,), sum(len(gap.ranks) for gap in view.missing)) for job_id, view in views
     )
     yield LOST_RATIO.of(((job_id,), view.verdict.lost_ratio) for job_id, view in views)
+    yield LOSSES.of(
+        ((job_id, loss.cause), loss.seconds) for job_id, view in views for loss in view.losses
+    )
 
 
 def _culprits(view: JobView) -> Iterator[tuple[str, str, str, str]]:

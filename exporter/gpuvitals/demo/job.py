@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
 from gpuvitals.probe.formats import layout
-from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, TimedStep
+from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, StepFlag, TimedStep
 from gpuvitals.probe.formats.layout import Device as Memory
 from gpuvitals.probe.page import PageWriter
 
@@ -32,7 +32,8 @@ _HISTORY = 45  # Seconds that the job has been running when the demo starts.
 _MAX_CATCH_UP = 60_000 * _MS  # After the machine has slept.
 _COMPUTE, _LOADER, _SLOW_LOADER = 180 * _MS, 0.4 * _MS, 55 * _MS
 _LAUNCH = 4200
-_OWN_COST, _GC_PAUSE = 160_000, 900_000  # Per step.
+_OWN_COST, _GC_PAUSE, _CPU_WAIT = 160_000, 900_000, 40_000  # Per step.
+_LIMITS = {"cpu_affinity": 24, "cpu_quota": 96_000, "cpu_throttled": 0, "allocator_retries": 0}
 _BUS_BYTES_PER_NS = 330
 _GRADIENT_BYTES = 400 * 2**20
 # The collectives of a step, and their bytes.
@@ -124,6 +125,8 @@ class _Job:
         page.add_device(gpu.uuid, rank)
         for part in _PARTS:
             page.set_part(part, "on")
+        for slot, value in _LIMITS.items():
+            page.set_signal(slot, value)
         return page
 
     def _step(self) -> None:
@@ -149,9 +152,12 @@ class _Job:
             number, waited = page.end_step(self._now), sum(durations)
             groups = {0: (waited, sum(payload for _, payload in _COLLECTIVES))}
             page.add_timed_step(TimedStep(number, self._now - began_at, wait, waited, groups))
+            host = (wait, _GC_PAUSE, _CPU_WAIT, 0, 0, 0, StepFlag.TIMED | StepFlag.ON_GPU)
+            page.add_totals(number, self._now - began_at, *host)
             page.set_phase(Phase.COMPUTE, self._now)
             page.words[Header.OWN_COST] += _OWN_COST
             page.set_signal("gc", number * _GC_PAUSE)
+            page.set_signal("cpu_wait", number * _CPU_WAIT)
 
     @staticmethod
     def _communicate(page: PageWriter, durations: list[int]) -> None:

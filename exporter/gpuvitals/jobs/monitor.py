@@ -156,6 +156,7 @@ def _local_job(job_id: str, trackers: list[RankTracker], ranks: tuple[Rank, ...]
             rank.state.rank: [progress.step_record(page.contents, step) for step in page.new_steps]
             for rank, page in zip(ranks, pages, strict=True)
         },
+        totals={r.state.rank: page.new_totals for r, page in zip(ranks, pages, strict=True)},
         batches={r.state.rank: page.new_batches for r, page in zip(ranks, pages, strict=True)},
         strides={rank.state.rank: rank.stride for rank in ranks},
         attempt=texts[0].membership.attempt,

@@ -20,7 +20,15 @@ from gpuvitals.jobs.pages.totals import NOTHING, Totals
 from gpuvitals.jobs.sketch import Sketch
 from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.probe.formats import layout
-from gpuvitals.probe.formats.layout import UNKNOWN, WORD, Header, Series, Step, TimedStep
+from gpuvitals.probe.formats.layout import (
+    UNKNOWN,
+    WORD,
+    Header,
+    Series,
+    Step,
+    StepTotals,
+    TimedStep,
+)
 
 T = TypeVar("T")
 Words = tuple[int, ...]
@@ -57,6 +65,7 @@ _TIMES = (Header.STARTED_AT, Header.STARTED_AT_UNIX, Header.HEARTBEAT_AT, Header
 # O_NONBLOCK: a FIFO or a leased file would otherwise hold the sampler up.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _TRIES = 3
+_LONGEST_STEP = 10**15
 
 
 class Text(NamedTuple):
@@ -100,7 +109,7 @@ class PageReader:
         self._notes: dict[layout.Note, tuple[bytes, Any]] = {}
         self._series: dict[int, tuple[bytes, Totals]] = {}
         self._counters = (0,) * len(_COUNTERS)
-        self._next_entry = 0
+        self._next_entry = self._last_total = 0
         self._batches = BatchReader()
         self._version, self._regions = layout.VERSION, layout.REGIONS
         try:
@@ -125,6 +134,24 @@ class PageReader:
         is_old = self._version == version1.VERSION
         steps = self._version1_steps(contents) if is_old else self._timed_steps(contents)
         return [step for step in steps if _is_possible(step)][-RECENT_STEPS:]
+
+    def new_totals(self, contents: Contents) -> list[StepTotals] | None:
+        """Those of the steps since the last call, oldest first. None if the page has none."""
+        regions, steps = self._regions, contents.header[Header.STEPS]
+        if not regions.totals_steps:
+            return None
+        # The slot after the newest is the next to be overwritten.
+        number, found = max(self._last_total + 1, steps - regions.totals_steps + 8), []
+        while number <= steps:
+            slot = number % regions.totals_steps
+            count = min(steps + 1 - number, regions.totals_steps - slot)
+            at = regions.totals_at + slot * layout.TOTALS_WORDS
+            for expected, row in enumerate(self._table(at, layout.TOTALS_WORDS, count), number):
+                if row[0] == expected and 0 < row[1] < _LONGEST_STEP:
+                    found.append(StepTotals(*row))
+            number += count
+        self._last_total = found[-1].number if found else self._last_total
+        return found
 
     def new_batches(self) -> list[Batch]:
         """The stack samples that have been written since the last call, oldest first."""

@@ -9,7 +9,7 @@ from gpuvitals.jobs.pages.process import Writer
 from gpuvitals.jobs.pages.reader import Contents, PageReader
 from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Life
-from gpuvitals.probe.formats.layout import Exit, Header, TimedStep
+from gpuvitals.probe.formats.layout import Exit, Header, StepTotals, TimedStep
 
 _HEARTBEAT_LATE = 0.5  # Twice the probe's period.
 _HEARTBEAT_LOST = 2.0
@@ -41,6 +41,7 @@ class WatchedPage:
         self.life: Life = "running"
         self.ended_at: float | None = None  # Monotonic.
         self.new_steps: list[TimedStep] = []
+        self.new_totals: list[StepTotals] | None = None  # An older probe has none.
         self.new_batches: list[Batch] = []
         try:
             self.contents: Contents = reader.read()
@@ -60,6 +61,7 @@ class WatchedPage:
 
     def refresh(self, now: Moment) -> None:
         self.new_steps = []
+        self.new_totals = None
         self.new_batches = []
         if self._reader is None:
             return
@@ -84,6 +86,8 @@ class WatchedPage:
     def _read(self, reader: PageReader) -> None:
         self.contents = reader.read()
         self.new_steps += reader.new_steps(self.contents)
+        if (totals := reader.new_totals(self.contents)) is not None:
+            self.new_totals = (self.new_totals or []) + totals
         self.new_batches += reader.new_batches()
 
     def _heartbeat_age(self, now: Moment) -> float:

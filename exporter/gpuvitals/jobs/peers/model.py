@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
+from gpuvitals.probe.formats.layout import StepTotals
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
 MAX_GAPS = 12  # So many missing nodes are listed one by one.
@@ -31,6 +32,7 @@ class LocalJob:
     rendezvous_error: str = ""
     hang_after: float | None = None  # the job's own choice, which overrides the exporter's
     strides: Mapping[int, int] = field(default_factory=dict)  # One step in so many is timed.
+    totals: Mapping[int, Sequence[StepTotals] | None] = field(default_factory=dict)  # new ones
     batches: Mapping[int, Sequence[Batch]] = field(default_factory=dict)  # new stack samples
 
 

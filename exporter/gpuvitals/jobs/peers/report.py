@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 from msgspec import Meta, MsgspecError, Struct, convert, json, to_builtins
 
 from gpuvitals.jobs.peers.model import MAX_GAPS, MAX_NODE_RANKS, Gap, JobView
-from gpuvitals.jobs.verdicts.model import CAUSES, MAX_CULPRITS, MAX_EVIDENCE, STATES, Verdict
+from gpuvitals.jobs.verdicts.model import CAUSES, MAX_CULPRITS, MAX_EVIDENCE, STATES, Loss, Verdict
 from gpuvitals.jobs.verdicts.state import LIVES, MAX_FRAMES, Count, Frame, RankState, Seconds
 from gpuvitals.util.text import printable
 
@@ -40,6 +40,7 @@ class Report(Struct, frozen=True):
     lateness: Annotated[tuple[tuple[Count, Seconds], ...], Meta(max_length=MAX_RANKS)] = ()
     # Two more gaps stand for the nodes that are not listed, and the ranks that never joined.
     missing: Annotated[tuple[Gap, ...], Meta(max_length=MAX_GAPS + 2)] = ()
+    losses: Annotated[tuple[Loss, ...], Meta(max_length=len(CAUSES))] = ()
 
 
 class OtherAttemptError(Exception):
@@ -54,7 +55,8 @@ def request_path(job_id: str, asking_rank: int, detail: bool = False) -> str:
 def encode(job_id: str, view: JobView, age: float, asking: Collection[int]) -> dict[str, Any]:
     """Returns the JSON of this node's report, cut to the limits of every reader."""
     lateness = tuple((rank, view.lateness[rank]) for rank in asking if rank in view.lateness)
-    value = to_builtins(Report(view.local[:MAX_RANKS], view.verdict, age, lateness, view.missing))
+    ranks = view.local[:MAX_RANKS]
+    value = to_builtins(Report(ranks, view.verdict, age, lateness, view.missing, view.losses))
     verdict = value["verdict"]
     if location := verdict["location"]:
         verdict["location"] = (location[0], max(location[1], 0), location[2])
@@ -98,6 +100,7 @@ def decode(value: Any, job_id: str, attempt: int, ranks: Collection[int]) -> Rep
             if name := verdict.get(f"newer_{key}", verdict.get(key)):
                 verdict[key] = name if name in known else "unknown"
         verdict["stack"] = [[f[key] for key in Frame._fields] for f in verdict.get("stack", ())]
+        sent["losses"] = [loss for loss in sent.get("losses", ()) if loss["cause"] in CAUSES]
         return convert(sent, Report)
     except (TypeError, LookupError, AttributeError, RecursionError, MsgspecError) as error:
         raise ValueError("it is malformed") from error

@@ -17,7 +17,9 @@ from msgspec import structs
 from gpuvitals.jobs.peers.model import Gap, JobView, LocalJob, Problem, gaps
 from gpuvitals.jobs.peers.peer import Peer, claim_due
 from gpuvitals.jobs.verdicts.judge import judge
-from gpuvitals.jobs.verdicts.model import Judgement, Verdict
+from gpuvitals.jobs.verdicts.losses.costs import CostLog
+from gpuvitals.jobs.verdicts.losses.ledger import CurrentLosses, Ledger
+from gpuvitals.jobs.verdicts.model import Judgement, Loss, Verdict
 from gpuvitals.jobs.verdicts.pace import StepStatsTracker
 from gpuvitals.jobs.verdicts.places import wanting_profiles
 from gpuvitals.jobs.verdicts.profiles import ProfileTracker
@@ -45,6 +47,10 @@ class JobWatch:
         self._job = job
         self._rules = replace(rules, hang_after=job.hang_after or settings.job_hang_after)
         self._trackers: dict[int, StepStatsTracker] = {}
+        self._costs: dict[int, CostLog] = {}
+        self._ledger = Ledger(self._rules)  # Only the thread that judges may touch it.
+        self._losses: Sequence[Loss] = ()
+        self._earlier_losses: Sequence[Loss] = ()
         self._profiles: dict[int, ProfileTracker] = {}
         self._rosters: frozenset[bytes] = frozenset()
         self._roster = roster.Roster()
@@ -84,6 +90,7 @@ class JobWatch:
             local=local,
             remote=remote,
             lateness=judgement.lateness,
+            losses=tuple(self._losses),
             nodes=self._roster.nodes,
             missing=missing,
             lost_gpu_seconds=self._lost_seconds,
@@ -97,6 +104,10 @@ class JobWatch:
             loopback_network=self._loopback_network,
         )
 
+    def carry_on_losses(self, losses: Sequence[Loss]) -> None:
+        """Starts from the totals of an earlier account of this attempt."""
+        self._earlier_losses = losses
+
     def close(self) -> None:
         if self._own_fetcher:
             self._own_fetcher.close()
@@ -108,9 +119,15 @@ class JobWatch:
     def _with_stats(self, rank: RankState, now: float) -> RankState:
         if rank.rank not in self._trackers:
             self._trackers[rank.rank] = StepStatsTracker(self._rules)
+            self._costs[rank.rank] = CostLog(self._job.world_size, self._settings.sample_interval)
         tracker, job = self._trackers[rank.rank], self._job
-        pace = tracker.update(now, job.steps.get(rank.rank, ()), job.strides.get(rank.rank, 1))
-        return structs.replace(rank, pace=pace, longest_pause_seconds=tracker.longest_pause(rank))
+        records, totals = job.steps.get(rank.rank, ()), job.totals.get(rank.rank)
+        return structs.replace(
+            rank,
+            pace=tracker.update(now, records, job.strides.get(rank.rank, 1)),
+            longest_pause_seconds=tracker.longest_pause(rank),
+            costs=self._costs[rank.rank].update(now, totals, records, rank.gpu_busy_ratio),
+        )
 
     def _with_profiles(self, local: tuple[RankState, ...]) -> tuple[RankState, ...]:
         """Profiles are large, so a rank has one only if the last verdict called for it."""
@@ -150,6 +167,7 @@ class JobWatch:
             return [p for p in peers if not p.done or p in lower] if may_gather else lower
         if report := leader.report(now):
             self._result = (Judgement(report.verdict, dict(report.lateness)), (), report.missing)
+            self._losses = self._earlier_losses = report.losses or self._losses
         elif self._result[0].verdict.state not in ("failed", "finished"):
             self._result = (_ASKING, (), ())
         return lower[: lower.index(leader) + 1]
@@ -168,7 +186,10 @@ class JobWatch:
             seen = {rank.rank for rank in (*local, *remote)}
             vanished = {n for peer in peers if peer.vanished(now) for n in peer.node.ranks} - seen
             ranks, stall = (*local, *remote), self._result[0].stall
-            judgement = judge(ranks, job.world_size, self._rules, previous, vanished, stall)
+            losses = self._account(ranks, previous, now)
+            judgement = judge(
+                ranks, job.world_size, self._rules, previous, vanished, stall, losses=losses
+            )
             if _is_settled(previous) and len(seen) < job.world_size and all(r.ended for r in local):
                 judgement = Judgement(previous)  # Exporters leave with a job, but this stands.
             problems = {peer.node: peer.problem or _unheard(peer, now) for peer in peers}
@@ -176,6 +197,14 @@ class JobWatch:
             self._result = (judgement, remote, missing)
         finally:
             self._judging = False
+
+    def _account(self, ranks: Sequence[RankState], previous: Verdict, now: float) -> CurrentLosses:
+        earlier, self._earlier_losses = self._earlier_losses, ()
+        self._ledger.carry_on(earlier)
+        if len(ranks) == self._job.world_size:  # A rank out of sight might be the late one.
+            self._ledger.update(sorted(ranks, key=lambda rank: rank.rank), previous, now)
+        self._losses = self._ledger.losses()
+        return self._ledger.current(now)
 
     def _ask(self, peers: Sequence[Peer], own_rank: int, now: float) -> None:
         if due := claim_due(peers, now):

@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts import failures, hangs, stragglers
+from gpuvitals.jobs.verdicts.losses.ledger import NO_LOSSES, CurrentLosses
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
 from gpuvitals.jobs.verdicts.places import with_place
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
+from gpuvitals.jobs.verdicts.slow import largest_loss
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
@@ -31,6 +33,7 @@ def judge(
     vanished: Collection[int] = (),
     stall: Stall = (),
     unarrived: tuple[int, ...] = (),
+    losses: CurrentLosses = NO_LOSSES,
 ) -> Judgement:
     """`previous` steadies a verdict near its threshold, and `stall` is the last judgement's.
 
@@ -38,7 +41,7 @@ def judge(
     """
     ranks = sorted(ranks, key=lambda rank: rank.rank)
     stall = last_stall(ranks, stall)
-    judgement = _judge(ranks, world_size, rules, previous, vanished, stall, unarrived)
+    judgement = _judge(ranks, world_size, rules, previous, vanished, stall, unarrived, losses)
     judgement = replace(judgement, stall=stall)
     judgement = replace(judgement, verdict=with_place(judgement.verdict, ranks, previous))
     if len(ranks) >= world_size:
@@ -61,6 +64,7 @@ def _judge(
     vanished: Collection[int],
     stall: Stall,
     unarrived: tuple[int, ...],
+    losses: CurrentLosses,
 ) -> Judgement:
     if not ranks:
         return Judgement(Verdict("unknown", "no rank is in sight"))
@@ -80,12 +84,16 @@ def _judge(
     lateness = stragglers.lateness(groups, world_size)
     was_slow = previous if previous and previous.state == "straggler" else None
     was_network = bool(was_slow and was_slow.cause == "network")
-    verdict = (
+    steady = (
         stragglers.straggler(lateness, rules, set(was_slow.ranks if was_slow else ()))
         or stragglers.slow_network(groups, rules, was_network)
         or stragglers.slow_transfers(live, world_size, rules, was_network)
-        or _no_fault(live, world_size, rules, others)
     )
+    verdict = largest_loss(steady, losses.found, live, rules, previous or Verdict())
+    verdict = verdict or _no_fault(live, world_size, rules, others)
+    if verdict.state == "healthy" and losses.early_ratio >= rules.slow_share:
+        steps = max(rank.steps for rank in live)
+        verdict = Verdict("starting", f"starting: {steps} steps so far, and some are held up")
     return Judgement(verdict, {rank: late.seconds for rank, late in lateness.items()})
 
 

@@ -35,12 +35,28 @@ def spread(values: list[float]) -> Spread:
     return Spread(values[edge], median, values[last - edge])
 
 
+class RecentLeast:
+    """The least value of the last so many seconds, or of at least half of them."""
+
+    def __init__(self, seconds: float) -> None:
+        self._half, self._since = seconds / 2, 0.0
+        self._older = self._newer = math.inf
+
+    def growth(self, now: float, value: float) -> float:
+        """Takes a value in, and returns by how much it exceeds the least."""
+        if now - self._since > self._half:
+            self._older, self._newer, self._since = self._newer, math.inf, now
+        self._newer = min(self._newer, value)
+        return value - min(self._older, self._newer)
+
+
 class StepStatsTracker:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._window: deque[tuple[float, StepRecord]] = deque(maxlen=_MAX_WINDOW)
         self._usual_waits: dict[str, tuple[float, float]] = {}  # by group: payload, seconds
-        self._usual_work = self._usual_step = float("inf")
+        self._least_work = RecentLeast(rules.baseline_seconds)
+        self._least_step = RecentLeast(rules.baseline_seconds)
         self._waits: deque[tuple[int, float]] = deque(maxlen=MAX_WAITS)
         self._long_waits: deque[float] = deque(maxlen=int(rules.long_window_steps))
         self._step_changes: deque[float] = deque(maxlen=int(rules.long_window_steps))
@@ -102,8 +118,7 @@ class StepStatsTracker:
         step = spread([record.seconds for record in records]).median
         wait = spread([record.collective_seconds for record in records])
         work = spread([r.seconds - r.collective_seconds for r in records]).median
-        self._usual_work = min(self._usual_work, work)
-        self._usual_step = min(self._usual_step, step)
+        step_grown = self._least_step.growth(self._clock, step)
         long_waits = self._long_waits
         names = sorted({name for record in records for name in record.groups})
         return StepStats(
@@ -113,9 +128,9 @@ class StepStatsTracker:
             wait=wait,
             waits=tuple(self._waits),
             groups=tuple(self._group_pace(name, records) for name in names),
-            work_grown=work - self._usual_work,
+            work_grown=self._least_work.growth(self._clock, work),
             long_wait=spread(list(long_waits)) if len(long_waits) == long_waits.maxlen else None,
-            step_grown=self._beyond_chance(step - self._usual_step, len(records)),
+            step_grown=self._beyond_chance(step_grown, len(records)),
             in_graphs=any(record.in_graphs for record in records),
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Rules:
     warm_up_steps: int = 3  # never judged
-    window_seconds: float = 6.0
+    window_seconds: float = 4.0
     window_steps: int = 8  # the window stretches to hold at least this many
     long_window_steps: int = 256  # for steps too uneven to compare within the short window
 
@@ -15,6 +15,10 @@ class Rules:
     step_penalty: float = 4  # taken from the number of steps, in the test below
     standard_errors: float = 6.0  # by which a late rank must differ from its peers
     still_late: float = 0.6  # Hysteresis: a straggler is cleared at this share of the threshold.
+
+    slow_share: float = 0.15  # of the job's time, lost to all causes together
+    still_slow: float = 0.8  # Hysteresis, as above.
+    baseline_seconds: float = 3600.0  # A job is compared with what it was at most so long ago.
 
     network_share: float = 0.15  # of a step
     network_factor: float = 2.0  # over the usual collective time

@@ -9,6 +9,7 @@ second, and they hold no cycles, so `gc=False` spares the garbage collector from
 from __future__ import annotations
 
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, field
@@ -17,6 +18,8 @@ from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
 
 MAX_FRAMES = 64
 MAX_WAITS = 24
+MAX_COSTS = 128
+UNTIMED = -1
 MAX_PLACES = 48
 MAX_STEP_SHAPES = 16
 MAX_XIDS = 4
@@ -101,6 +104,36 @@ class StepRecord(Struct, frozen=True, gc=False):
     in_graphs: bool = False  # Then the waiting includes whole replays of CUDA graphs.
 
 
+class CostFlag(IntEnum):
+    PAUSED = 1  # The step held an evaluation or a checkpoint.
+    ON_GPU = 2
+    GPU_BUSY = 4  # Or nothing says that it was idle.
+
+
+class StepCost(NamedTuple):
+    """One step of one rank, in microseconds. It travels as an array, so it cannot gain a field."""
+
+    number: Count
+    duration: Count
+    wait: Annotated[int, Meta(ge=UNTIMED, le=2**63 - 1)]  # For other ranks.
+    loader: Count
+    compiling: Count
+    allocator: Count
+    gc: Count
+    cpu: Count  # Waiting for one.
+    flags: Count
+
+    @property
+    def measured(self) -> tuple[int, int, int]:
+        """The host's pauses that are known as the step felt them."""
+        return self[3:6]
+
+    @property
+    def hideable(self) -> tuple[int, int]:
+        """Those that may have passed while the GPU had work."""
+        return self[6:8]
+
+
 class Spread(NamedTuple):
     """The 20th, 50th and 80th percentiles of some seconds per step."""
 
@@ -124,7 +157,7 @@ class StepStats(Struct, frozen=True, gc=False):
     wait: Spread  # in the collectives of all groups
     waits: Annotated[tuple[tuple[Count, Seconds], ...], Meta(max_length=MAX_WAITS)]  # by step
     groups: Annotated[tuple[GroupStats, ...], Meta(max_length=MAX_GROUPS)] = ()
-    work_grown: Seconds = 0.0  # the median time outside collectives, minus the lowest so far
+    work_grown: Seconds = 0.0  # the median time outside collectives, minus its recent lowest
     long_wait: Spread | None = None  # over the last `Rules.long_window_steps`
     step_grown: Seconds | None = None  # like `work_grown`, for the step; 0 if within chance
     in_graphs: bool = False
@@ -184,6 +217,7 @@ class RankState(Struct, frozen=True, gc=False):
     gpu_uuid: str = ""
     gpu_throttle: str = ""  # why its clocks are held down now, such as "thermal slowdown"
     gpu_clock_ratio: Number | None = None  # SM clock over its maximum
+    gpu_busy_ratio: Number | None = None  # the driver's utilisation
     gpu_fault: str = ""  # such as "XID 79" or "lost"
     phase: str = "compute"  # or "dataloader", "collective", "optimizer", "starting"
     steps: Count = 0
@@ -198,6 +232,7 @@ class RankState(Struct, frozen=True, gc=False):
     groups: Annotated[tuple[GroupState, ...], Meta(max_length=MAX_GROUPS)] = ()
     pace: StepStats | None = None  # filled in from the step records by `StepStatsTracker`
     longest_pause_seconds: Seconds = 0.0  # likewise: the longest idle time that has ended
+    costs: Annotated[tuple[StepCost, ...], Meta(max_length=MAX_COSTS)] = ()  # the last seconds'
     signals: Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)] = {}  # See signals.py.
     joined: str = ""  # the process group: "no", "joining" or "yes"; empty if the probe cannot say
     # Since each kind of work was last seen in a pause. pauses.py lists the kinds.

@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gpuvitals.jobs.verdicts.causes import WORDS, advice, cpu_limits
+from gpuvitals.jobs.verdicts.losses.costs import mean_seconds
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.significance import Reference
@@ -13,6 +15,7 @@ from gpuvitals.jobs.verdicts.state import GroupState, GroupStats, RankState, Ste
 from gpuvitals.jobs.verdicts.wording import also, duration, group_name, names, who
 
 _SLOWER_CLOCK = 0.95
+_FEW_PEERS = 15
 
 
 class Member(NamedTuple):
@@ -29,6 +32,7 @@ class Lateness(NamedTuple):
 
 
 Groups = Mapping[str, list[Member]]
+Rule = Callable[[Lateness, list[Member]], str | None]
 
 
 def paced_groups(ranks: Sequence[RankState]) -> Groups:
@@ -77,18 +81,28 @@ def lateness(groups: Groups, world_size: int) -> dict[int, Lateness]:
             if not group.transfers and group.size < world_size:
                 in_subgroup.add(number)
             least_spared[number] = min(spared, least_spared.get(number, spared))
-    for number, late in worst.items():
-        if late.seconds and late.member.rank.pipelined:
+    stages = [late for late in worst.values() if late.member.rank.pipelined]
+    common = statistics.median_low([_growth_ratio(late.member.pace) for late in stages] or [0.0])
+    for late in stages:
+        if late.seconds:
+            number = late.member.rank.rank
             against_twins = least_spared[number] if number in in_subgroup else 0.0
-            worst[number] = _for_pipeline_stage(late, against_twins)
+            worst[number] = _for_pipeline_stage(late, against_twins, common)
     return worst
 
 
-def _for_pipeline_stage(late: Lateness, against_twins: float) -> Lateness:
+def _growth_ratio(pace: StepStats) -> float:
+    """The share of the rank's work that it did not have earlier."""
+    return pace.work_grown / max(pace.step_seconds - pace.wait.median, pace.work_grown, 1e-9)
+
+
+def _for_pipeline_stage(late: Lateness, against_twins: float, common_growth: float) -> Lateness:
     """Stages differ by design, so only a change counts, or a gap to the stage's other ranks."""
     pace = late.member.pace
+    # What all stages have gained alike is a slowdown of the job, and no stage's fault.
+    grown = pace.work_grown * max(1 - common_growth / max(_growth_ratio(pace), 1e-9), 0)
     # Extra work that fits into the stage's idle time does not lengthen the step, and is no loss.
-    change = pace.work_grown if pace.step_grown is None else min(pace.work_grown, pace.step_grown)
+    change = grown if pace.step_grown is None else min(grown, pace.step_grown)
     believable = max(change, against_twins)
     return late._replace(seconds=min(late.seconds, believable))
 
@@ -122,9 +136,10 @@ def straggler(
         f"{who(ranks[0])} is {duration(worst.seconds)} late each step: {reason}{also(ranks)}",
         tuple(rank.rank for rank in ranks),
         cause,
-        tuple(_evidence(worst.member, peers)),
+        (*_evidence(worst.member, peers), *(cpu_limits(ranks) if cause == "cpu" else ())),
         group_name(worst.member.group),
         lost_ratio=_share(worst.seconds, worst.member.pace),
+        advice=advice(cause, ranks),
     )
 
 
@@ -144,14 +159,29 @@ def _loading(late: Lateness, peers: list[Member]) -> str | None:
     return "waiting for its DataLoader" if longer >= late.seconds / 2 else None
 
 
+def _host_pause(cause: Cause, part: str) -> tuple[Cause, Rule]:
+    """A rule for a part of every step's totals. Means are compared, since pauses come in bursts."""
+
+    def rule(late: Lateness, peers: list[Member]) -> str | None:
+        typical = statistics.median(mean_seconds(p.rank.costs, part) for p in peers[:_FEW_PEERS])
+        longer = mean_seconds(late.member.rank.costs, part) - typical
+        return WORDS[cause].late_because if longer >= late.seconds / 2 else None
+
+    return cause, rule
+
+
 def _gpu_fault(late: Lateness, peers: list[Member]) -> str | None:
     return f"its GPU reports {fault}" if (fault := late.member.rank.gpu_fault) else None
 
 
 # The first rule that gives a reason names the cause of the latest rank's lateness.
-_LATE_RULES: tuple[tuple[Cause, Callable[[Lateness, list[Member]], str | None]], ...] = (
+_LATE_RULES: tuple[tuple[Cause, Rule], ...] = (
     ("gpu", _throttled),  # A host that runs ahead can wait for its loader while a slow GPU works.
     ("dataloader", _loading),
+    _host_pause("compile", "compiling"),
+    _host_pause("allocator", "allocator"),
+    _host_pause("cpu", "cpu"),  # A collection takes longer without a CPU, so this comes first.
+    _host_pause("gc", "gc"),
     ("gpu", _gpu_fault),
     ("compute", lambda *_: "it computes for longer than its peers"),
 )
@@ -231,6 +261,7 @@ def slow_network(groups: Groups, rules: Rules, named: bool) -> Verdict | None:
         ),
         group=group_name(least.group),
         lost_ratio=_share(excess, least.pace),
+        advice=WORDS["network"].advice,
     )
 
 
@@ -254,4 +285,5 @@ def slow_transfers(
         cause="network",
         evidence=(f"no rank's own work has grown by more than {duration(most_work)} a step",),
         lost_ratio=_share(grown, pace),
+        advice=WORDS["network"].advice,
     )

@@ -1,0 +1,83 @@
+"""Time that was lost to one cause, and whether a few ranks are to blame for it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+_KEPT_RANKS = 256
+_MOST_OF_THE_LOSS = 0.7
+_OTHERS_SHARE = 0.15  # The mean of the other ranks, over the least of the culprits.
+_CHANCE = 0.004
+
+
+@dataclass(slots=True)
+class Tally:
+    seconds: float = 0.0
+    # The evidence, which only some steps may have given. Its keys are ranks, or stages.
+    by_rank: Counter[int] = field(default_factory=Counter)
+    blamed: float = 0.0  # The sum of `by_rank`, before it was cut to the largest.
+    squares: float = 0.0  # Of each step's part of that sum.
+
+    def blame(self, shares: Mapping[int, float]) -> None:
+        """Takes the evidence of one step, in microseconds."""
+        total = sum(shares.values())
+        self.by_rank.update(shares)
+        self.blamed += total
+        self.squares += total * total
+
+    def add(self, other: Tally) -> None:
+        self.seconds += other.seconds
+        self.by_rank.update(other.by_rank)
+        self.blamed += other.blamed
+        self.squares += other.squares
+
+    def trim(self) -> None:
+        if len(self.by_rank) > _KEPT_RANKS:
+            self.by_rank = Counter(dict(self.by_rank.most_common(_KEPT_RANKS)))
+
+    @property
+    def delays(self) -> float:
+        """How many steps the evidence rests on. Small delays beside a large one count little."""
+        return self.blamed**2 / self.squares if self.squares else 0.0
+
+    def share_of(self, ranks: Iterable[int]) -> float:
+        return min(sum(self.by_rank[rank] for rank in ranks) / (self.blamed or math.inf), 1.0)
+
+    def culprits(
+        self, among: int, named: Collection[int] = (), by_chance_too: bool = False
+    ) -> tuple[int, ...] | None:
+        """The worst first. Empty if the loss is spread, and None if it is too early to say.
+
+        Ranks that are `named` already stay so on weaker evidence, which steadies a verdict.
+        """
+        if among == 1:
+            return ()
+        if not self.squares:
+            return None
+        worst = self.by_rank.most_common(among // 2)
+        theirs = 0.0
+        for count, (_, least) in enumerate(worst, 1):
+            theirs += least
+            is_named = all(rank in named for rank, _ in worst[:count])
+            others = (self.blamed - theirs) / (among - count)
+            is_most = theirs >= (0.5 if is_named else _MOST_OF_THE_LOSS) * self.blamed
+            if is_most and others < _OTHERS_SHARE * (2 if is_named else 1) * least:
+                is_sure = is_named or by_chance_too or self._is_beyond_chance(count, among)
+                return tuple(rank for rank, _ in worst[:count]) if is_sure else None
+        return ()
+
+    def _is_beyond_chance(self, count: int, among: int) -> bool:
+        """Whether delays that fall on any rank alike could well have fallen on so few."""
+        ways = math.log(math.comb(among, count))
+        return ways + self.delays * math.log(count / among) < math.log(_CHANCE)
+
+
+def summed(tallies: Iterable[Tally | None]) -> Tally:
+    total = Tally()
+    for tally in tallies:
+        if tally is not None:
+            total.add(tally)
+    return total

@@ -16,13 +16,10 @@ from gpuvitals.util.text import printable
 
 if TYPE_CHECKING:
     from gpuvitals.launcher.embedded import EmbeddedExporter
+    from gpuvitals.launcher.silence import SilenceWatch
     from gpuvitals.settings import Settings
 
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # As in a shell.
-_NOTHING_SEEN = (
-    "no process reported a step, a batch or a collective;"
-    " the probe needs PyTorch, and a Python that heeds PYTHONPATH (no -I, -E or -S)"
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
         _say(f"cannot run {words[0]!r}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
     # The command is running: from here on, nothing may fail in a way that changes its status.
+    silence = _watch_for_silence(environ, args.quiet)
     settings = _settings(fields)
     exporter = None if args.no_serve else _serve(settings, args.quiet)
     status = command.wait()
@@ -80,11 +78,23 @@ def run(args: argparse.Namespace) -> int:
         lines = [f"no summary: {error!r}"]
     if exporter is not None:
         exporter.stop()
-    if not lines and status == 0 and environ.get("GPUVITALS_DISABLE", "") in ("", "0"):
-        lines = [_NOTHING_SEEN]
+    why_silent = silence.end() if silence is not None else []
+    if not lines and status == 0:
+        lines = why_silent
     if not args.quiet:
         _say(*lines)
     return end_like(status)
+
+
+def _watch_for_silence(environ: dict[str, str], quiet: bool) -> SilenceWatch | None:
+    from gpuvitals.launcher.silence import SilenceWatch
+    from gpuvitals.probe import run_notice
+    from gpuvitals.probe.formats.layout import page_folder
+
+    run_notice.send(run_notice.NESTED)  # To a `run` around this one, if there is any.
+    if quiet or environ.get("GPUVITALS_DISABLE", "") not in ("", "0"):
+        return None
+    return SilenceWatch(page_folder(environ), environ["GPUVITALS_RUN_ID"], _say)
 
 
 def _settings(fields: dict[str, Any]) -> Settings:

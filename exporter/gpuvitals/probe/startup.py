@@ -17,8 +17,10 @@ def attach_once() -> None:
 
 
 def _attach(torch: object) -> None:
+    from . import run_notice
     from .attachment import Attachment
 
+    run_notice.send(run_notice.ATTACHED)
     attachment = Attachment(torch)
     setattr(sys, _ATTACHED, attachment)
     attachment.install()

@@ -6,14 +6,17 @@ if TYPE_CHECKING:
     from gpuvitals.api import DeviceTelemetrySnapshot, sample_device
     from gpuvitals.devices.model import Status
     from gpuvitals.probe import watch
+    from gpuvitals.probe.marks import phase, step
 
 __version__ = "0.1.0"
-__all__ = ["DeviceTelemetrySnapshot", "Status", "sample_device", "watch"]
+__all__ = ["DeviceTelemetrySnapshot", "Status", "phase", "sample_device", "step", "watch"]
 
 _HOMES = {
     "DeviceTelemetrySnapshot": "gpuvitals.api",
     "Status": "gpuvitals.devices.model",
+    "phase": "gpuvitals.probe.marks",
     "sample_device": "gpuvitals.api",
+    "step": "gpuvitals.probe.marks",
     "watch": "gpuvitals.probe",
 }
 
@@ -21,4 +24,5 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    globals()[name] = value = getattr(__import__(_HOMES[name], fromlist=[name]), name)
+    return value

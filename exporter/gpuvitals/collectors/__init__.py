@@ -7,6 +7,7 @@ from gpuvitals.collectors.base import SnapshotCollector
 from gpuvitals.collectors.cuda import CudaCollector
 from gpuvitals.collectors.dcgm.collector import DcgmCollector
 from gpuvitals.collectors.device import DeviceCollector
+from gpuvitals.collectors.efficiency import EfficiencyCollector
 from gpuvitals.collectors.health import HealthCollector
 from gpuvitals.collectors.job import JobCollector
 from gpuvitals.collectors.mig import MigCollector
@@ -30,6 +31,7 @@ __all__ = [
     "CudaCollector",
     "DcgmCollector",
     "DeviceCollector",
+    "EfficiencyCollector",
     "HealthCollector",
     "JobCollector",
     "LinksCollector",

@@ -23,6 +23,15 @@ class RankSignal(NamedTuple):
     collector: str = "rank"
 
 
+def _seconds_in(slot: str, help_text: str) -> RankSignal:
+    metric = f"gpuvitals_rank_{slot}_seconds_total"
+    return RankSignal(
+        f"{slot}_seconds", slot, metric, "counter", help_text, _NANOSECONDS, "efficiency"
+    )
+
+
+_FROM_MARKED_STEPS = " It is scaled up from about two steps a second, on the GPU's clock if any."
+
 SIGNALS = (
     RankSignal(
         "gc_seconds",
@@ -103,6 +112,42 @@ SIGNALS = (
         "counter",
         "Observations, process groups and series that a limit of the probe kept out.",
         collector="probe",
+    ),
+    _seconds_in("startup", "Time from `import torch` to the first step's end, less pauses."),
+    _seconds_in("training", "Time since the first step, less pauses. It includes any hang."),
+    _seconds_in("evaluation", "Time for which the model in training has been in evaluation mode."),
+    _seconds_in("checkpoint", "Time that the training thread has spent saving checkpoints."),
+    _seconds_in(
+        "compile", "Time for which torch.compile has held the rank up, in recompiling too."
+    ),
+    _seconds_in(
+        "forward", "Step time before backward passes, less the loader." + _FROM_MARKED_STEPS
+    ),
+    _seconds_in("backward", "Step time in backward passes." + _FROM_MARKED_STEPS),
+    _seconds_in("optimizer", "Step time from there to the optimizer's end." + _FROM_MARKED_STEPS),
+    RankSignal(
+        "samples",
+        "samples",
+        "gpuvitals_rank_samples_total",
+        "counter",
+        "Samples in the rank's training batches, or as given to gpuvitals.step().",
+        collector="efficiency",
+    ),
+    RankSignal(
+        "tokens",
+        "tokens",
+        "gpuvitals_rank_tokens_total",
+        "counter",
+        "Elements of those batches' input_ids, padding included, or as given to gpuvitals.step().",
+        collector="efficiency",
+    ),
+    RankSignal(
+        "data_parallel_size",
+        "data_parallel",
+        "gpuvitals_rank_data_parallel_replicas",
+        "gauge",
+        "How many different batches the job's ranks take at a time.",
+        collector="efficiency",
     ),
 )
 

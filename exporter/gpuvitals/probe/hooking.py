@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from time import monotonic_ns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+_imports_began_at: dict[str, int] = {}
 
 
 def warn(message: str) -> None:
@@ -26,6 +29,11 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
         _call(callback, sys.modules[name])
     else:
         sys.meta_path.insert(0, _Finder(name, callback))
+
+
+def import_began_at(name: str) -> int:
+    """For a module that `after_import` waited for. Of any other, nothing earlier is known."""
+    return _imports_began_at.get(name, monotonic_ns())
 
 
 def _call(callback: Callable[[ModuleType], None], module: ModuleType) -> None:
@@ -71,5 +79,6 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        _imports_began_at[module.__spec__.name] = monotonic_ns()
         self._loader.exec_module(module)
         self._imported(module)

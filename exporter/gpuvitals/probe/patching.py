@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
+from . import torch_compat
+
 Function = Callable[..., Any]
 
 
@@ -17,13 +19,28 @@ class Patcher:
         """A hook that the compiler traced would add graph breaks."""
         return self.disable_compiler(function) if self.disable_compiler else function
 
-    def wrap(self, owner: object, name: str, wrapper: Callable[[Function], Function]) -> None:
-        """Wraps a function, or replaces our earlier wrapper if it is still the outermost."""
+    def _traceable(self, function: Function) -> Function:
+        disable = self.disable_compiler
+        return torch_compat.only_inlined(function, disable) if disable else function
+
+    def wrap(
+        self,
+        owner: object,
+        name: str,
+        wrapper: Callable[[Function], Function],
+        traceable: bool = False,
+    ) -> None:
+        """Wraps a function, or replaces our earlier wrapper if it is still the outermost.
+
+        A function that may be inside a graph needs a `traceable` wrapper: one that only passes
+        the call on while the compiler traces it.
+        """
         current = getattr(owner, name)
         ours = self._originals.get((owner, name))
         if ours is not None and getattr(current, "_gpuvitals", None) is not current:
             return
         original = self._originals.setdefault((owner, name), current)
-        wrapped: Any = functools.wraps(original)(self.uncompiled(wrapper(original)))
+        hide = self._traceable if traceable else self.uncompiled
+        wrapped: Any = functools.wraps(original)(hide(wrapper(original)))
         wrapped._gpuvitals = wrapped
         setattr(owner, name, wrapped)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any, Callable
 
 from . import torch_compat
+from .activities import ACTIVITIES, Activities
 from .dispatcher import Dispatcher
+from .formats.layout import UNKNOWN
+from .hooking import import_began_at
 from .parts import Parts
 from .patching import Patcher
 
@@ -19,10 +23,22 @@ class Process:
         self.dispatcher = Dispatcher()
         self.training_thread = threading.main_thread().ident  # Then whichever steps the optimizer.
         self.has_optimizer = False
+        self.optimizers_hidden = False  # While a framework steps them as one.
+        self.backward_passes = 0
+        self.data_parallel_size = UNKNOWN  # How many different batches the job takes at a time.
+        self.find_model: Callable[[], None] | None = None  # While forward passes may be the steps.
+        self.after_first_step: list[tuple[str, Callable[[], None]]] = []  # Each with its part.
         self.captures: set[int] = set()  # The CUDA graphs that are being captured.
         self.profiler_used = False
         self.at_exit: Callable[[], object] = lambda: None
         self.signals: dict[str, Callable[[], int]] = {}  # By the name of the page's slot.
+        self.activities = Activities(import_began_at("torch"))
+        for activity in ACTIVITIES:
+            self.signals[activity] = functools.partial(self.activities.total, activity)
+        self.signals["data_parallel"] = lambda: self.data_parallel_size
+
+    def on_training_thread(self) -> bool:
+        return threading.get_ident() == self.training_thread
 
     def at_end_of_backward(self, part: str, function: Callable[..., object], *args: Any) -> None:
         def callback() -> None:

@@ -13,16 +13,31 @@ from .cuda.watch import CudaWatch
 from .formats.layout import Header, Phase
 from .page import PageWriter
 from .process import Process
+from .step_parts import OTHER, UNDECIDED, StepParts
+from .throughput import Throughput
 from .torch_compat import backward_pass
 from .totals import TotalsWriter
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
+_BATCHES = int(Header.BATCHES)
 _HOOK_COST = 30_000  # An estimate for the hooks of a step, apart from what is timed here.
 _MAX_FOLLOWERS = 65536  # A job may have one optimizer for each parameter.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
 _ROUNDS_OF_CALLBACKS = 3
+# A job may try its model out before it makes an optimizer, and that must not end its start-up.
+_TRIAL_PASSES = 2
+
+# What can mark the steps, the weakest evidence first. Once one has, those before it no longer do.
+_FORWARD, _BACKWARD, _BATCH, _OPTIMIZER_STEP, _JOB = range(5)
+_A_STEP_IS = (
+    "a step is a forward pass, since the job has no optimizer and no DataLoader",
+    "a step is a backward pass, since the job has no optimizer and no DataLoader",
+    "a step is a batch, since the job has no optimizer",
+    "",
+    "the job marks its steps with gpuvitals.step()",
+)
 
 
 class Steps:
@@ -33,6 +48,10 @@ class Steps:
         self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
         self._guarded = process.parts.call
         self.totals = TotalsWriter(process, page, cuda)
+        self.throughput = Throughput(process)
+        self._parts = StepParts(process, collectives.timer, cuda)
+        self._activities = process.activities
+        self._marker = -1
         self._leader: int | None = None
         self._followers: set[int] = set()
         self._depth = 0
@@ -41,7 +60,61 @@ class Steps:
         self._batch_in_hand = False
         self._loader_wait: Wait | None = None
 
+    def job_stepped(self) -> None:
+        self._process.training_thread = threading.get_ident()
+        # At the first call, an optimizer may have ended the same step already.
+        is_counted = _BACKWARD <= self._marker < _JOB and self._marker != _BATCH
+        if self._marks_steps(_JOB) and not is_counted:
+            self._end_step()
+
+    def _marks_steps(self, marker: int) -> bool:
+        if marker > self._marker:
+            self._marker = marker
+            self._process.parts.on("steps", _A_STEP_IS[marker])
+        return marker == self._marker
+
+    def _step_without_optimizer(self, marker: int) -> None:
+        trains = self._process.has_optimizer or self._activities.current == "evaluation"
+        # A pass that one rank makes alone would put its step numbers out of line with the rest.
+        if (
+            trains
+            or marker < self._marker
+            or self._guarded("collectives", self._collectives.working_alone)
+        ):
+            self.upkeep(monotonic_ns())
+        elif self._marks_steps(marker):
+            self._guarded("steps", self._end_step)
+
+    def forward_started(self) -> None:
+        process = self._process
+        is_all_there_is = not (process.backward_passes or self._page.words[_BATCHES])
+        if is_all_there_is and process.on_training_thread() and not process.captures:
+            self._step_without_optimizer(_FORWARD)
+
+    def backward_started(self) -> bool:
+        """False for a pass that is not the training thread's, or that is only being captured."""
+        if self._process.captures or not self._process.on_training_thread():
+            return False
+        self._process.backward_passes += 1
+        if self._activities.evaluated is not None:
+            self._activities.training_goes_on()
+        self._part_ended("forward")
+        return True
+
+    def backward_finished(self) -> None:
+        self._part_ended("backward")
+        process = self._process
+        is_all_there_is = not (process.has_optimizer or self._page.words[_BATCHES])
+        if is_all_there_is and process.backward_passes > _TRIAL_PASSES:
+            self._step_without_optimizer(_BACKWARD)
+
+    def _part_ended(self, part: str) -> None:
+        if self._parts.marks is not None:
+            self._guarded("step_parts", self._parts.ended, part)
+
     def optimizer_started(self) -> None:
+        if self._process.optimizers_hidden:
+            return
         # A step that raised has left the depth too high; only the stack can tell.
         self._depth = self._depth + 1 if self._depth and _optimizer_steps_on_stack() > 1 else 1
         if backward_pass() is None:  # Otherwise this may be autograd's thread.
@@ -49,6 +122,8 @@ class Steps:
         self._page.set_phase(_OPTIMIZER, monotonic_ns())
 
     def optimizer_finished(self, optimizer: int) -> None:
+        if self._process.optimizers_hidden:
+            return
         self._depth = max(self._depth - 1, 0)
         if self._depth:
             return
@@ -59,8 +134,12 @@ class Steps:
             self.optimizer_stepped(optimizer)
 
     def optimizer_stepped(self, optimizer: int) -> None:
-        if self._leads(optimizer):
-            in_backward = backward_pass() is not None
+        in_backward = backward_pass() is not None
+        if self._activities.evaluated is not None:
+            self._activities.training_goes_on()
+        if not in_backward:
+            self._part_ended("optimizer")
+        if self._marks_steps(_OPTIMIZER_STEP) and self._leads(optimizer):
             self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
 
     def _end_step(self, rounds: int = 0) -> None:
@@ -69,13 +148,23 @@ class Steps:
             return
         now = monotonic_ns()
         loader_wait, timed = self._page.step_loader_wait, self._collectives.timer.step is not None
+        if self._parts.marks is not None:
+            self._guarded("step_parts", self._parts.close_step)
+        if self._activities.is_starting:
+            self._first_step_ended()
         is_working = self._guarded("collectives", self._collectives.close_step)
         number = self._page.end_step(now)
         self._guarded("totals", self.totals.end_step, number, now, loader_wait, timed)
         self._guarded("collectives", self._collectives.open_step, number + 1, now)
+        self._guarded("step_parts", self._parts.open_step, now)
         if not is_working:
             self._guarded("cleanup", self._process.dispatcher.release_all)
         self.upkeep(now)
+
+    def _first_step_ended(self) -> None:
+        self._activities.first_step_ended()
+        while self._process.after_first_step:
+            self._guarded(*self._process.after_first_step.pop())
 
     def upkeep(self, began: int) -> None:
         if began >= self._cuda.due_at:
@@ -104,9 +193,12 @@ class Steps:
             return False
         if self._in_loader:
             return False
+        if self._activities.evaluated is not None:
+            self._activities.check_evaluated()
         if self._batch_in_hand:
             self._batch_in_hand = False
-            self._batch_used()
+            self._step_without_optimizer(_BATCH)
+        self._part_ended(UNDECIDED)
         self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
         self._page.set_phase(_LOADER, monotonic_ns())
         if self._collectives.timer.step is not None:
@@ -122,16 +214,9 @@ class Steps:
         wait, self._loader_wait = self._loader_wait, None
         if wait is not None:
             self._guarded("collectives", self._collectives.timer.close_wait, wait)
+        self._part_ended(OTHER)
         self._page.loader_waited(now - began, now, batches)
         self._page.set_phase(self._phase_before_loader, now)
-
-    def _batch_used(self) -> None:
-        trains = self._leader is not None or self._process.has_optimizer
-        # A pass that one rank makes alone would put its step numbers out of line with the rest.
-        if trains or self._guarded("collectives", self._collectives.working_alone):
-            self.upkeep(monotonic_ns())
-        else:
-            self._guarded("steps", self._end_step)
 
 
 def _optimizer_steps_on_stack() -> int:

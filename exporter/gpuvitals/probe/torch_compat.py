@@ -53,6 +53,28 @@ def prepare_profiler() -> Attribute:
     return _torch().autograd.profiler, "_prepare_profiler"
 
 
+def compiler_callbacks() -> tuple[Attribute, Attribute]:
+    """They run as the outermost compilation starts and ends. A registered callback would do too,
+    but `torch.compiler.reset` drops those.
+    """
+    handler = type(sys.modules[COMPILER_MODULE].callback_handler)
+    return (handler, "run_start_callbacks"), (handler, "run_end_callbacks")
+
+
+# Loaders and modules.
+
+
+def batch_sampler(iterator: Any) -> Any:
+    """None for a loader that does not make the batches itself."""
+    fields = vars(iterator)
+    return fields.get("_index_sampler") if fields.get("_auto_collation") else None
+
+
+def module_call_code() -> Any:
+    """The code of a frame in which a module is being called, as its `self`."""
+    return _torch().nn.Module._wrapped_call_impl.__code__
+
+
 # The compiler.
 
 COMPILER_MODULE = "torch._dynamo"
@@ -76,6 +98,13 @@ def compiler_disabler(dynamo: Any) -> Function:
     return mark
 
 
+def only_inlined(function: Function, mark: Function) -> Function:
+    """The function is never compiled alone, but a caller that is compiled may trace into it."""
+    if mark is not sys.modules[COMPILER_MODULE].disable:
+        del mark(function)._torchdynamo_disable
+    return function
+
+
 def unless_fullgraph(hook: Function, mark: Function) -> Function:
     """Makes the optimizer hook drop out of a `fullgraph=True` trace, which it would fail."""
     dynamo = sys.modules[COMPILER_MODULE]
@@ -92,8 +121,7 @@ def unless_fullgraph(hook: Function, mark: Function) -> Function:
         if not (is_compiling() and allows_no_break()):
             hook(optimizer, args, kwargs)
 
-    del mark(traceable)._torchdynamo_disable  # It is never compiled alone, but may be inlined.
-    return traceable
+    return only_inlined(traceable, mark)
 
 
 # The dispatcher.

@@ -18,7 +18,9 @@ from tests.support.tools import ROOT, require_tool
 # Just enough of torch for the probe to count batches and steps.
 SMALL_TORCH = """
 import sys
-from types import SimpleNamespace as Space
+
+class Space:
+    def __init__(self, **fields): vars(self).update(fields)
 
 class Iterator:
     def __init__(self, items): self.items = iter(items)
@@ -45,6 +47,10 @@ sys.modules["torch.optim.optimizer"] = Space(
 )
 dataloader = Space(DataLoader=DataLoader, _BaseDataLoaderIter=Iterator)
 utils = Space(data=Space(dataloader=dataloader, get_worker_info=lambda: None))
+Tensor, is_grad_enabled = bytes, lambda: True
+autograd, compiler = Space(backward=print), Space(is_dynamo_compiling=bool)
+nn = Space(Module=Space(train=print))
+utils.data._utils = Space(worker=Space(_worker_loop=print))
 distributed = Space(is_available=lambda: False)
 cuda = Space(CUDAGraph=Graph, is_initialized=lambda: False)
 """

@@ -31,6 +31,8 @@ class CollectivesIntegration(Integration):
         def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
             session = recorder.session or recorder.active()
             began = thread_time_ns()
+            if find_model := recorder.process.find_model:
+                guarded("forward", find_model)
             call = session and guarded("collectives", session.collectives.begin, operator, args)
             if not (session and call):
                 return redispatch(keyset & below, *args, **kwargs)

@@ -33,6 +33,8 @@ class DataLoaderIntegration(Integration):
             try:
                 result = original(loader)
                 delivered = batches
+                if batches:
+                    guarded("throughput", session.steps.throughput.add_batch, loader, result)
                 return result
             finally:
                 guarded("dataloader", session.steps.loader_left, began, delivered)

@@ -20,6 +20,11 @@ class DdpIntegration(Integration):
             result = original(model, *args, **kwargs)
             if reducer := vars(model).get("reducer"):
                 self.recorder.guarded(self.part, self.recorder.buckets.add_reducer, reducer)
+            if group := vars(model).get("process_group"):
+                self.recorder.guarded("throughput", self._note_replicas, group)
             return result
 
         return create
+
+    def _note_replicas(self, process_group: Any) -> None:
+        self.recorder.process.data_parallel_size = process_group.size()

@@ -1,0 +1,1 @@
+"""What a job gets done with its time: goodput, throughput and the use of its GPUs."""

@@ -1,0 +1,33 @@
+"""Backward passes, which `Tensor.backward` and every framework start through one function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..patching import Function
+from ..torch_compat import backward_pass
+from .base import Integration
+
+
+class BackwardIntegration(Integration):
+    part = "backward"
+    runs_in_compiled_code = True
+
+    def install(self, module: Any) -> None:
+        self.recorder.wrap(module.autograd, "backward", self._noting)
+
+    def _noting(self, original: Function) -> Function:
+        recorder, guarded = self.recorder, self.recorder.guarded
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            session = recorder.session or recorder.active()
+            # Activation checkpointing starts one pass inside another.
+            if session is None or backward_pass() is not None:
+                return original(*args, **kwargs)
+            counts = guarded(self.part, session.steps.backward_started)
+            result = original(*args, **kwargs)
+            if counts:
+                guarded(self.part, session.steps.backward_finished)
+            return result
+
+        return backward

@@ -1,0 +1,91 @@
+"""Splits steps into forward pass, backward pass and optimizer.
+
+The clock is marked where a part ends, so whatever precedes a backward pass counts as forward, and
+whatever lies between that and the optimizer's end as optimizer. On a GPU the marks are CUDA
+events, because the host runs ahead. A step is marked about twice a second, and the others get its
+shares.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from .activities import PAUSES
+from .collectives.clocks import HostClock, Mark, has_time
+from .collectives.timer import Timer
+from .cuda.watch import CudaWatch
+from .formats.layout import UNKNOWN
+from .process import Process
+from .torch_compat import backward_pass
+
+PARTS = ("forward", "backward", "optimizer")
+UNDECIDED = "undecided"  # It belongs to the next part that ends.
+OTHER = "other"
+
+_MARK_EVERY = 500_000_000
+_MAX_MARKS = 1024
+
+
+class StepParts:
+    def __init__(self, process: Process, timer: Timer, cuda: CudaWatch) -> None:
+        self.marks: list[tuple[str, Mark]] | None = None  # Of the step under way, if it is marked.
+        self._activities, self._timer, self._cuda = process.activities, timer, cuda
+        self._clock: HostClock = timer.clock
+        self._unread: list[tuple[str, Mark]] = []
+        self._shares: dict[str, float] = {}
+        self._totals: dict[str, int] = {}
+        self._due_at = self._trained = self._paused = 0
+        for part in PARTS:
+            process.signals[part] = functools.partial(self._total, part)
+
+    def ended(self, part: str) -> None:
+        marks, self.marks = self.marks, None
+        if marks is not None and len(marks) < _MAX_MARKS and self._clock is self._timer.clock:
+            mark = self._clock.mark()
+            if mark is not None:
+                marks.append((part, mark))
+                self.marks = marks
+
+    def close_step(self) -> None:
+        # An optimizer may end the step from inside the backward pass.
+        self.ended(OTHER if backward_pass() is None else "backward")
+        if self.marks is not None and self._paused == self._time_in_pauses():
+            self._unread = self.marks
+        self.marks = None
+
+    def open_step(self, now: int) -> None:
+        """Call after the timer's own `open_step`, which gives marks their times."""
+        if self._unread and self._clock is not self._timer.clock:
+            self._unread = []
+        elif self._unread and has_time(self._unread[-1][1]):
+            marks, self._unread = self._unread, []
+            self._shares = shares([(part, mark.at) for part, mark in marks])
+        trained = self._activities.total("training")
+        elapsed, self._trained = trained - self._trained, trained
+        for part, share in self._shares.items():
+            self._totals[part] = self._totals.get(part, 0) + int(share * elapsed)
+        if now >= self._due_at and self._timer.step is not None and not self._unread:
+            self._clock = self._timer.clock
+            if self._clock.ordinal is not None or self._cuda.ordinal is None:
+                self._due_at, self._paused = now + _MARK_EVERY, self._time_in_pauses()
+                self.marks = []
+                self.ended(OTHER)
+
+    def _time_in_pauses(self) -> int:
+        return sum(map(self._activities.total, PAUSES))
+
+    def _total(self, part: str) -> int:
+        return self._totals.get(part, UNKNOWN)
+
+
+def shares(marks: list[tuple[str, int]]) -> dict[str, float]:
+    """Empty for a step with no backward pass in sight, such as the replay of a CUDA graph."""
+    times: dict[str, int] = {}
+    for (_, start), (part, end) in zip(marks, marks[1:]):
+        times[part] = times.get(part, 0) + max(end - start, 0)
+        if part in PARTS:
+            times[part] += times.pop(UNDECIDED, 0)
+    whole = sum(times.values())
+    if "backward" not in times or not whole:
+        return {}
+    return {part: times[part] / whole for part in PARTS if part in times}

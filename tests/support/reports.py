@@ -44,6 +44,10 @@ class Recording:
 
     def restart(self, **options):
         self.bench.restart(job_hang_after=10)
+        self.restart_recorder(**options)
+
+    def restart_recorder(self, **options):
+        """For running ranks: their lock is this process's, and goes when a monitor closes."""
         self.recorder = Recorder(Settings(state_dir=str(self.state_dir)), **options)
 
     def sample(self, after=1, is_last=False):

@@ -74,7 +74,7 @@ def test_a_restarted_exporter_carries_on_with_the_timeline_energy_and_peak(bench
         recording.train([rank], 1)
     recording.sample(after=0, is_last=True)
     before = recording.report()
-    recording.restart()
+    recording.restart_recorder()
     bench.clock.advance(100)
     for energy in (3000, 5, 15):  # The driver is reloaded between the first two.
         bench.devices = [gpu(energy, processes=(Process(os.getpid(), 100, None),))]
@@ -202,7 +202,7 @@ def test_a_newer_file_stays_and_a_corrupt_one_is_replaced(recording, ranks, stat
     recording.train(ranks, 1)
     (path,) = (state_dir / "reports").iterdir()
     path.write_text(text)
-    recording.restart()
+    recording.restart_recorder()
     recording.train(ranks, 1)
     assert json.loads(path.read_text())["report_version"] == (2 if stays else 1)
 

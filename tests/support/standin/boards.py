@@ -3,7 +3,7 @@
 The recordings are those of utkuozdemir/nvidia_gpu_exporter (MIT) and NVIDIA/k8s-test-infra
 (Apache-2.0). A value that a board leaves out is one that it does not support. Values that
 `nvidia-smi` does not print (energy, traffic counters, GPM, NVLinks of the A100 and GB200) and all
-of the GB10 are assumed.
+of the GB10 and the two PCIe boards are assumed.
 """
 
 from dataclasses import dataclass, field, replace
@@ -77,7 +77,8 @@ def _heat(core, memory, margin):
 
 _ANY = _zeros(
     """utilization memory_utilization encoder_utilization decoder_utilization performance_state
-    compute_mode pcie_replays recovery_action nvlinks_down_mask
+    compute_mode pcie_replays recovery_action
+    nvlinks_down_mask nvlinks_asleep_mask nvlinks_unwired_mask
     power_violation_ns thermal_violation_ns sync_boost_violation_ns board_limit_violation_ns
     low_utilization_violation_ns reliability_violation_ns bar1_used"""
 ) | {
@@ -93,21 +94,23 @@ _ANY = _zeros(
 _EVENT_TIMES = _zeros("sw_thermal_ns hw_thermal_ns hw_power_brake_ns")
 _ECC = {"ecc_mode": 1} | _zeros(
     """ecc_corrected ecc_uncorrected ecc_corrected_lifetime ecc_uncorrected_lifetime
-    remapped_rows_corrected remapped_rows_uncorrected row_remap_pending row_remap_failed"""
+    remapped_rows_corrected remapped_rows_uncorrected row_remap_pending row_remap_failed
+    sram_threshold_exceeded"""
 )
+_REPAIRS = _zeros("channel_repair_pending tpc_repair_pending")
 _NVLINK_TRAFFIC = _zeros("nvlink_tx_kib nvlink_rx_kib nvlink_raw_tx_kib nvlink_raw_rx_kib")
 _NVLINK_ERRORS = _zeros(
     "nvlink_crc_flit_errors nvlink_crc_data_errors nvlink_replay_errors nvlink_recovery_errors"
 )
 _HOPPER_ERRORS = _zeros("nvlink_link_replays nvlink_link_recoveries nvlink_link_crc_errors")
 _SXM = _ANY | _ECC | _NVLINK_TRAFFIC | {"mig_mode": 0, "compute_minor": 0}
-_FABRIC = {"fabric_state": 3, "fabric_status": 0, "fabric_health_mask": 0}
+_FABRIC = {"fabric_state": 3} | _zeros("fabric_status fabric_health_mask fabric_health_summary")
 
 _H100 = Board(
     "580.105.08",
     13000,
     {"name": "NVIDIA H100 80GB HBM3", "vbios": "96.00.99.00.01", "compute_major": 9}
-    | (_SXM | _FABRIC | _HOPPER_ERRORS | _EVENT_TIMES | _pcie(5) | _heat(29, 37, 58))
+    | (_SXM | _REPAIRS | _FABRIC | _HOPPER_ERRORS | _EVENT_TIMES | _pcie(5) | _heat(29, 37, 58))
     | (_memory(81559, 480, 0, 81080) | _power(68570, 700))
     | (_clocks(345, 2619, 765) | _clocks(1980, 2619, 1545, "max_"))
     | {"nvlinks": 18, "gpm_supported": 1, "bar1_total": 131072 * MIB}
@@ -115,7 +118,7 @@ _H100 = Board(
 )
 _H100_LOADED = _H100.changed(
     {"vbios": "96.00.A5.00.01", "utilization": 100, "memory_utilization": 11, "clock_events": 0}
-    | {"pcie_replays": 9, "power_violation_ns": 0}
+    | {"pcie_replays": 9, "power_violation_ns": 0, "memory_unrepairable": 0}
     | (_memory(81559, 479, 19818, 61263) | _heat(59, 54, 26))
     | (_power(631950, 700) | _clocks(1980, 2619, 1545)),
     driver="590.48.01",
@@ -166,12 +169,12 @@ _GB200 = Board(
     "580.173.02",
     13000,
     {"name": "NVIDIA GB200", "vbios": "97.00.B9.00.69", "compute_major": 10}
-    | (_SXM | _FABRIC | _EVENT_TIMES | _pcie(5) | _heat(27, 27, 60))
+    | (_SXM | _REPAIRS | _FABRIC | _EVENT_TIMES | _pcie(5) | _heat(27, 27, 60))
     | _zeros("nvlink_receive_errors nvlink_recovery_events nvlink_symbol_errors")
     | (_memory(189471, 742, 0, 188730) | _power(165930, 1200))
     | (_clocks(120, 3996, 600) | _clocks(2062, 3996, 1890, "max_"))
     | {"nvlinks": 18, "gpm_supported": 1, "fabric_health_mask": 0b10101010}
-    | {"power_violation_ns": 2_354_613_000},
+    | {"power_violation_ns": 2_354_613_000, "fabric_health_summary": 1},
     buses=(0x29, 0x3F, 0x9C, 0xB2),
 )
 _ADA = _ANY | _EVENT_TIMES | {"compute_major": 8, "compute_minor": 9}
@@ -179,7 +182,7 @@ _L40S = Board(
     "595.91.07",
     13020,
     {"name": "NVIDIA L40S", "vbios": "95.02.66.00.15"}
-    | (_ADA | _ECC | _pcie(4, width=8) | _heat(29, None, 59))
+    | (_ADA | _ECC | _REPAIRS | _pcie(4, width=8) | _heat(29, None, 59))
     | (_memory(46068, 609, 0, 45460) | _power(65640, 350))
     | (_clocks(2040, 9001, 1725) | _clocks(2520, 9001, 1965, "max_")),
     buses=(0x30,),
@@ -192,7 +195,8 @@ _RTX4080 = Board(
     | (_memory(16376, 434, 596, 15348) | _power(26200, 320))
     | (_clocks(210, 405, 1185) | _clocks(3165, 11501, None, "max_"))
     | {"brand": 5, "pcie_generation": 1, "fan_speed": 0, "performance_state": 8}
-    | {"memory_utilization": 23, "slowdown_temperature": 96, "shutdown_temperature": 101},
+    | {"memory_utilization": 23, "slowdown_temperature": 96, "shutdown_temperature": 101}
+    | {"max_temperature": 90},
     buses=(0x01,),
 )
 _RTX4080_LOADED = _RTX4080.changed(
@@ -200,6 +204,13 @@ _RTX4080_LOADED = _RTX4080.changed(
     | {"pcie_generation": 4, "performance_state": 2, "clock_events": 0}
     | (_memory(16376, 434, 1474, 14470) | _power(84240, 320) | _clocks(2805, 11251, 2145)),
     processes={2165: 25 * MIB, 5021: 360 * MIB, 5022: 503 * MIB},
+)
+_A100_PCIE = _A100.changed(  # It has no bridge, so every link is down.
+    {"name": "NVIDIA A100-PCIE-40GB", "nvlinks_down_mask": 2**12 - 1} | _power(33000, 250)
+)
+_H100_PCIE = _H100.changed(  # Its three bridges take 12 of the chip's 18 links.
+    {"name": "NVIDIA H100 PCIe", "nvlinks_down_mask": 0b111111 << 12, "fabric_state": 0}
+    | _power(48000, 350)
 )
 _GB10 = Board(
     "580.173.02",
@@ -220,4 +231,6 @@ BOARDS = {
     "rtx4080": _RTX4080,
     "rtx4080-loaded": _RTX4080_LOADED,
     "gb10": _GB10,
+    "a100-pcie": _A100_PCIE,
+    "h100-pcie": _H100_PCIE,
 }

@@ -172,10 +172,25 @@ class StandIn:
         self.set(gpu, mig_mode=int(devices is not None))
         return uuids
 
-    def emit_xid(self, gpu, code, gpu_instance=_ALL_ONES):
-        """Deliver an XID to the event sets that exist now."""
+    def set_link_errors(self, gpu, link, **counts):
+        """Script one link's counters, by their names in `layout.FIELDS`, on top of `set`'s."""
+        for name, count in counts.items():
+            self._state.gpus[gpu].link_counts[link][layout.FIELDS[name]] = count
+
+    def reset(self, gpu):
+        """Do what a GPU reset does to the readings: volatile counters and pending repairs go."""
+        target = self._state.gpus[gpu]
+        cleared = "energy_mj ecc_corrected ecc_uncorrected recovery_action row_remap_pending"
+        for name in (*cleared.split(), "channel_repair_pending", "tpc_repair_pending"):
+            if target.values[layout.VALUES[name]] != layout.UNSUPPORTED:
+                self.set(gpu, **{name: 0})
+        ctypes.memset(target.link_counts, 0, ctypes.sizeof(target.link_counts))
+
+    def emit_xid(self, gpu, code, gpu_instance=_ALL_ONES, to=None):
+        """Deliver an XID to the event sets that exist now for `gpu`, or for the GPUs in `to`."""
+        receivers = sum(1 << each for each in to or [gpu])
         slot = self._state.xid_count % layout.XID_RING
-        self._state.xids[slot] = layout.Xid(gpu, code, gpu_instance)
+        self._state.xids[slot] = layout.Xid(gpu, code, gpu_instance, receivers)
         self._state.xid_count += 1
 
     def set_driver_version(self, version):

@@ -8,6 +8,7 @@ SOURCES = Path(__file__).with_name("c")
 MAX_GPUS = 16
 MAX_PROCESSES = 512
 MAX_MIG_DEVICES = 7
+MAX_LINKS = 18
 MAX_CONTEXTS = 128
 XID_RING = 1024
 UNSUPPORTED = -(2**63)
@@ -71,12 +72,16 @@ FIELD_SLOTS = 300
 _OTHERS = """
     utilization memory_utilization encoder_utilization decoder_utilization
     memory_total memory_reserved memory_used memory_free bar1_total bar1_used
-    temperature temperature_margin slowdown_temperature shutdown_temperature fan_speed
+    temperature temperature_margin fan_speed
+    shutdown_temperature slowdown_temperature memory_max_temperature max_temperature
     power_mw power_limit_mw enforced_power_limit_mw performance_state clock_events
     graphics_clock_mhz sm_clock_mhz memory_clock_mhz video_clock_mhz
     max_graphics_clock_mhz max_sm_clock_mhz max_memory_clock_mhz max_video_clock_mhz
     pcie_generation pcie_max_generation pcie_width pcie_max_width pcie_tx_kbps pcie_rx_kbps
-    nvlinks_down_mask fabric_state fabric_status fabric_health_mask
+    nvlinks_down_mask nvlinks_asleep_mask nvlinks_unwired_mask
+    fabric_state fabric_status fabric_health_mask fabric_health_summary
+    sram_threshold_exceeded memory_unrepairable channel_repair_pending tpc_repair_pending
+    unrepairable_has_version
     compute_mode persistence_mode mig_mode ecc_mode minor brand compute_major compute_minor
     gpm_supported events_supported vgpu_licensed mig_unprivileged memory_temperature_type
 """
@@ -133,6 +138,7 @@ Gpu = _struct(
     vbios=Text,
     removed=Int,
     values=Int * (max(VALUES.values()) + 1),
+    link_counts=(Int * FIELD_SLOTS) * MAX_LINKS,
     gpm=ctypes.c_double * GPM_SLOTS,
     process_count=Int,
     processes=Process * MAX_PROCESSES,
@@ -140,7 +146,7 @@ Gpu = _struct(
     mig_count=Int,
     mig=MigDevice * MAX_MIG_DEVICES,
 )
-Xid = _struct("Xid", gpu=Int, code=Int, gpu_instance=Int)
+Xid = _struct("Xid", gpu=Int, code=Int, gpu_instance=Int, receivers=Int)
 Context = _struct("Context", pid=Int, gpu=Int, allocated=Int)
 State = _struct(
     "State",
@@ -172,7 +178,8 @@ def _declaration(name, kind):
 
 def header():
     limits = ("MAX_GPUS", "MAX_PROCESSES", "MAX_MIG_DEVICES", "MAX_CONTEXTS", "XID_RING")
-    lines = [f"#define {name} {globals()[name]}" for name in (*limits, "FIELD_SLOTS", "GPM_SLOTS")]
+    limits += ("MAX_LINKS", "FIELD_SLOTS", "GPM_SLOTS")
+    lines = [f"#define {name} {globals()[name]}" for name in limits]
     lines += [f"#define V_{name} {slot}" for name, slot in VALUES.items()]
     lines += [f"#define CALL_{name} {slot}" for slot, name in enumerate(CALLS)]
     for struct in _STRUCTS:

@@ -46,13 +46,6 @@ def is_pointer(value: object) -> bool:
     return isinstance(value, ctypes._Pointer)
 
 
-def filled_structure(args: Sequence[Any]) -> Any:
-    """The structure that a call is to fill, if any. Handles point to types with no members."""
-    if args and is_pointer(args[-1]) and getattr(args[-1]._type_, "_fields_", None):
-        return args[-1].contents
-    return None
-
-
 def field_name(request: int | tuple[int, int]) -> str:
     return call_name("field", *(request if isinstance(request, tuple) else (request, 0)))
 

@@ -14,22 +14,22 @@ from gpuvitals.devices.capture import naming
 from gpuvitals.devices.capture.format import TEXT_CALLS, Outcome, call_name
 from gpuvitals.devices.capture.memory_file import open_memory_file
 from gpuvitals.devices.channel import ParentChannel
-from gpuvitals.devices.nvml import calls, worker
+from gpuvitals.devices.nvml import bindings, calls, worker
 from gpuvitals.util.text import printable
 
 _NARROW_TYPES = (1, 5, 6)  # Unsigned int, int and unsigned short.
 
 
 class _RecordingBindings:
-    """Takes the place of pynvml. A line goes out before each call too, which may never end."""
+    """Wraps the bindings. A line goes out before each call too, which may never end."""
 
     def __init__(self, journal: int) -> None:
         self._journal = journal
         self._namer = naming.CallNamer()
 
-    def __getattr__(self, name: str) -> Any:
-        member = getattr(pynvml, name)
-        return partial(self._call, name, member) if name.startswith("nvml") else member
+    def find(self, name: str) -> Any:
+        real = bindings.find(name)
+        return real and partial(self._call, name, real)
 
     def _call(self, function: str, real: Any, *args: Any) -> Any:
         subject, call = self._namer.name(function, args)
@@ -62,8 +62,7 @@ def _outcomes(function: str, call: str, args: tuple[Any, ...], result: Any) -> d
         metrics = args[0].metrics[: args[0].numMetrics]
         parts = {call_name("gpm", each.metricId): _part(each, each.value) for each in metrics}
     else:
-        filled = naming.filled_structure(args)
-        return {call: _answer(call, result if filled is None else filled)}
+        return {call: _answer(call, result)}
     return {**parts, call: {"answer": None}}
 
 
@@ -116,5 +115,5 @@ def _is_opaque(value: object) -> bool:
 
 
 def serve(channel: ParentChannel) -> None:
-    vars(calls)["pynvml"] = _RecordingBindings(open_memory_file(os.O_WRONLY | os.O_APPEND))
+    vars(calls)["find"] = _RecordingBindings(open_memory_file(os.O_WRONLY | os.O_APPEND)).find
     worker.serve(channel)

@@ -27,7 +27,7 @@ _NEW_OBJECTS = {
 
 
 class _ReplayedBindings:
-    """Takes the place of pynvml."""
+    """Takes the place of the bindings."""
 
     def __init__(self, capture: Capture) -> None:
         self._calls = capture.calls
@@ -35,8 +35,8 @@ class _ReplayedBindings:
         self._addresses = itertools.count(1)
         self._handles: dict[tuple[str, str], object] = {}
 
-    def __getattr__(self, name: str) -> Any:
-        return partial(self._call, name) if name.startswith("nvml") else getattr(pynvml, name)
+    def find(self, name: str) -> Any:
+        return partial(self._call, name)
 
     def _call(self, function: str, *args: Any) -> Any:
         subject, call = self._namer.name(function, args)
@@ -66,10 +66,6 @@ class _ReplayedBindings:
             return self._fields(subject, args[1])
         if function == naming.GPM_METRICS:
             return self._fill_metrics(subject, args[0])
-        if (structure := naming.filled_structure(args)) is not None:
-            for name, _ in structure._fields_:
-                if isinstance(answer.get(name), int):
-                    setattr(structure, name, answer[name])
         return _with_attributes(answer)
 
     def _pointer(self, pointer_type: Any) -> object:
@@ -103,5 +99,5 @@ def _with_attributes(value: Any) -> Any:
 
 def serve(channel: ParentChannel) -> None:
     with os.fdopen(open_memory_file(os.O_RDONLY), "rb") as file:
-        vars(calls)["pynvml"] = _ReplayedBindings(parse(file.read()))
+        vars(calls)["find"] = _ReplayedBindings(parse(file.read())).find
     worker.serve(channel)

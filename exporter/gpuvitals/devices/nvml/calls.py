@@ -1,10 +1,11 @@
-"""The one place where pynvml is called."""
+"""The one place where the bindings are called."""
 
 from typing import Any
 
 import pynvml
 
 from gpuvitals.devices.channel import CurrentCallSlot
+from gpuvitals.devices.nvml.bindings import find
 from gpuvitals.devices.nvml.messages import DRIVER_ERROR, NOT_SUPPORTED, PENDING
 
 UNSUPPORTED = 3
@@ -59,7 +60,7 @@ class Nvml:
         self._call_slot = call_slot
 
     def call(self, name: str, *args: object) -> Any:
-        function = getattr(pynvml, name, None)
+        function = find(name)
         if function is None:  # Bindings older than the call.
             raise CallError(_FUNCTION_NOT_FOUND)
         self._call_slot.enter(name)

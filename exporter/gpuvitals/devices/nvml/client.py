@@ -86,10 +86,11 @@ class NvmlWorkerClient:
         self.identities[index] = {**known, **identity} if same_gpu else identity
 
     def _on_xids(
-        self, child: Child, uuid: str, codes: list[int], since: float, until: float
+        self, child: Child, index: int, events: list[tuple[str, int]], since: float, until: float
     ) -> None:
-        source, now = f"nvml {child.process.pid}", time.time()
-        self.xids += [XidReport(source, uuid, code, since, until, now) for code in codes]
+        # Each event set is a source of its own, so that an XID which two of them get counts once.
+        source, now = f"nvml {child.process.pid} {index}", time.time()
+        self.xids += [XidReport(source, uuid, code, since, until, now) for uuid, code in events]
 
     def _on_refusal(self, code: int) -> None:
         lost_access = code == reasons.NVML_UNKNOWN and self._worked

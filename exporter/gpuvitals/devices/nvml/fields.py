@@ -9,9 +9,14 @@ from gpuvitals.devices.readings import field_ids
 ALL_LINKS = 0xFFFFFFFF
 NVLINK_TRAFFIC_KIB = (field_ids.NVLINK_THROUGHPUT_DATA_TX, field_ids.NVLINK_THROUGHPUT_DATA_RX)
 
-# Earlier drivers give other quantities under these ids, and report success.
-_RENUMBERED = range(251, 274)
-_RENUMBERED_SINCE = (580, 82)
+# Drivers 575 to 580.65 keep these three times under lower ids, and give other quantities under
+# the present ones with a code of success. Still earlier drivers do not count them.
+_FORMER_IDS = {
+    field_ids.CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN: 251,
+    field_ids.CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN: 252,
+    field_ids.CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN: 253,
+}
+_COUNTED_SINCE, _RENUMBERED_SINCE = (575,), (580, 82)
 
 # The end of nvmlFieldValue_t: type, return code and value. Going through pynvml's attribute hook
 # costs several times as much.
@@ -42,21 +47,34 @@ class FieldBatch:
     def __init__(self, nvml: Nvml, ids: Sequence[int]) -> None:
         self._nvml = nvml
         self._ids = ids
-        self._requests: list[tuple[int, int]] | None = None
+        self._requests: dict[int, tuple[int, int]] | None = None
 
     def __call__(self, handle: object) -> dict[int, float | CallError]:
         if self._requests is None:
-            self._requests = self._safe_requests()
-        values = read_fields(self._nvml, handle, self._requests)
+            self._requests = self._requests_for_this_driver()
+        values = read_fields(self._nvml, handle, list(self._requests.values()))
         answer: dict[int, float | CallError] = dict.fromkeys(self._ids, CallError(UNSUPPORTED))
-        answer.update(zip((field_id for field_id, _ in self._requests), values, strict=True))
+        answer.update(zip(self._requests, values, strict=True))
         return answer
 
-    def _safe_requests(self) -> list[tuple[int, int]]:
+    def _requests_for_this_driver(self) -> dict[int, tuple[int, int]]:
         version = self._nvml.optional("nvmlSystemGetDriverVersion") or ""
         numbers = tuple(int(part) for part in version.split(".") if part.isdecimal())
-        return [
-            (field_id, ALL_LINKS if field_id in NVLINK_TRAFFIC_KIB else 0)
-            for field_id in self._ids
-            if field_id not in _RENUMBERED or numbers >= _RENUMBERED_SINCE
-        ]
+        former = _FORMER_IDS if numbers < _RENUMBERED_SINCE else {}
+        return {
+            each: (former.get(each, each), ALL_LINKS if each in NVLINK_TRAFFIC_KIB else 0)
+            for each in self._ids
+            if each not in former or numbers >= _COUNTED_SINCE
+        }
+
+
+def read_every_field(
+    nvml: Nvml, handle: object, requests: Sequence[tuple[int, int]]
+) -> list[float]:
+    """Works like `read_fields`, but raises the first error."""
+    values = []
+    for value in read_fields(nvml, handle, requests):
+        if isinstance(value, CallError):
+            raise value
+        values.append(value)
+    return values

@@ -1,5 +1,6 @@
 """Reads the identity of a board."""
 
+import re
 from collections.abc import Iterator
 
 from gpuvitals.devices.nvml.calls import Nvml
@@ -30,6 +31,13 @@ _BRANDS = dict(
         ]
     )
 )
+_BARE_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def read_uuid(nvml: Nvml, handle: object) -> str:
+    """Jetson's driver leaves out the `GPU-` under which CUDA and the jobs name the same GPU."""
+    uuid = printable(nvml.call("nvmlDeviceGetUUID", handle))
+    return f"GPU-{uuid}" if _BARE_UUID.fullmatch(uuid) else uuid
 
 
 def describe_board(nvml: Nvml, handle: object) -> Iterator[GpuIdentity]:

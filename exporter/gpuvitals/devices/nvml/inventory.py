@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gpuvitals.devices import reasons
-from gpuvitals.devices.model import AVAILABLE, Device, MigInstance, Process, SourceState
+from gpuvitals.devices.model import AVAILABLE, Device, MigInstance, NvLink, Process, SourceState
 from gpuvitals.devices.nvml.client import Outcome
 from gpuvitals.devices.nvml.messages import MAX_GPUS, OUT_OF_RANGE, GpuIdentity, GpuReport
 
@@ -21,6 +21,7 @@ class _Gpu:
         self._report: GpuReport | None = None
         self._fresh_at = time.monotonic()
         self._processes: tuple[Process, ...] | None = None
+        self._nvlinks: tuple[NvLink, ...] = ()
         self._peaks: dict[int, int] = {}
         self._rejected: dict[str, int] = {}
 
@@ -28,6 +29,8 @@ class _Gpu:
         if time.monotonic() - report["began"] > lifetime:
             return  # This pass had hung, so its readings are stale.
         self._change_to(AVAILABLE)
+        if self._report is None or report["nvlinks"] != self._report["nvlinks"]:
+            self._nvlinks = tuple(NvLink(*link) for link in report["nvlinks"])
         self._report, self._fresh_at = report, report["began"]
         self._processes = self._with_peaks(report)
         for key, reason in report["absent"].items():
@@ -77,6 +80,7 @@ class _Gpu:
             rejected=self._rejected,
             processes=self._processes,
             instances=tuple(MigInstance(**each) for each in self._report["instances"]),
+            nvlinks=self._nvlinks,
             **self.identity,
         )
 

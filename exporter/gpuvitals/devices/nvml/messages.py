@@ -7,6 +7,7 @@ NOT_SUPPORTED = "not_supported"
 DRIVER_ERROR = "driver_error"
 PENDING = "pending"  # A rate needs two samples.
 SWITCHED_OFF = "switched_off"
+PID_NAMESPACE = "pid_namespace"  # The driver hides the processes of other pid namespaces.
 
 # Keys of `GpuReport.absent` besides those of the readings.
 PROCESSES = "processes"
@@ -46,6 +47,9 @@ class InstanceReport(TypedDict):
     readings: dict[str, float]
 
 
+LinkReport = tuple[int, bool, dict[str, float], dict[str, float]]  # The fields of `NvLink`.
+
+
 class GpuReport(TypedDict):
     """The result of one pass over one GPU."""
 
@@ -57,6 +61,7 @@ class GpuReport(TypedDict):
     process_instances: dict[int, int]  # GPU instance by pid.
     process_activity: dict[int, float]  # SM use in percent by pid.
     instances: list[InstanceReport]
+    nvlinks: list[LinkReport]
 
 
 class Answer(TypedDict):

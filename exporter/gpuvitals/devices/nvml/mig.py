@@ -7,7 +7,7 @@ from typing import Any
 from gpuvitals.devices.nvml.calls import NOT_FOUND, CallError, Nvml
 from gpuvitals.devices.nvml.messages import InstanceReport
 from gpuvitals.devices.nvml.scalars import ScalarReader
-from gpuvitals.devices.nvml.schedule import SlowReadings
+from gpuvitals.devices.nvml.schedule import Cadence, SlowReadings
 from gpuvitals.devices.readings import MIG_READINGS, Reading
 from gpuvitals.util.text import printable
 
@@ -25,6 +25,23 @@ class _Instance:
         self.memory = ScalarReader(nvml, [each for each in readings if each.every == 1])
         slow = [each for each in readings if each.every > 1]
         self.activity = SlowReadings(nvml, slow, gpu_instance=number)
+
+
+class MigMode:
+    """Reads the mode in every sample while it is or may be on, and otherwise now and then."""
+
+    def __init__(self, nvml: Nvml, reading: Reading) -> None:
+        self._reader = ScalarReader(nvml, [reading])
+        self._cadence = Cadence(reading.every)
+        self._last: tuple[dict[str, float], dict[str, str]] = {}, {}
+
+    def add_to(self, handle: object, values: dict[str, float], absent: dict[str, str]) -> None:
+        # Switching MIG on takes the board's utilisation away, which is read in every sample.
+        surely_off = "gpu_utilization_pct" in values and self._last[0].get("mig_enabled") == 0
+        if self._cadence.due() or not surely_off:
+            self._last = self._reader.read(handle)
+        values.update(self._last[0])
+        absent.update(self._last[1])
 
 
 class MigReader:

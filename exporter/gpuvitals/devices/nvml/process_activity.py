@@ -7,7 +7,7 @@ from gpuvitals.devices.nvml.calls import NOT_FOUND, CallError, Nvml
 from gpuvitals.devices.nvml.schedule import Cadence
 
 _EVERY = 5  # Samples, or seconds if that is sooner.
-_NO_SAMPLES = (0, NOT_FOUND)  # pynvml raises even "success" when the list is empty.
+_NO_SAMPLES = (0, NOT_FOUND)  # In older captures, an empty list is an error with the code 0.
 
 
 class ProcessActivity:

@@ -1,6 +1,6 @@
 """The queries of ours that a reading can name in place of a pynvml function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,28 +15,25 @@ class Queries:
     """Holds the queries for one set of readings on one GPU or MIG instance.
 
     A query takes the handle and the call's arguments. It returns a value, or a dict by part in
-    which a failed part is a CallError.
+    which a failed part is a CallError. `shared` are the queries that outlive this set.
     """
 
     def __init__(
         self,
         nvml: Nvml,
         readings: Sequence[Reading],
-        pcie_meter: links.PcieMeter | None = None,
+        shared: Mapping[str, Callable[..., Any]],
         gpu_instance: int | None = None,
     ) -> None:
         self._gpm = GpmMeter(nvml, _parts(readings, declaration.GPM), gpu_instance)
         self.by_name: dict[str, Callable[..., Any]] = {
             declaration.GPM: self._gpm,
             declaration.FIELDS: FieldBatch(nvml, _parts(readings, declaration.FIELDS)),
-            declaration.NVLINK_STATES: partial(links.nvlink_states, nvml),
-            declaration.NVLINK_COUNTERS: partial(links.nvlink_counter, nvml),
             declaration.NVLINK_RATES: links.NvlinkRates(nvml),
             declaration.FABRIC: partial(links.fabric, nvml),
             declaration.LICENSE: partial(_licensed, nvml),
+            **shared,
         }
-        if pcie_meter:
-            self.by_name[declaration.PCIE_METER] = pcie_meter
 
     def close(self) -> None:
         self._gpm.close()

@@ -1,10 +1,10 @@
 """Reads what changes slowly less often."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from gpuvitals.devices.nvml.calls import Nvml
-from gpuvitals.devices.nvml.links import PcieMeter
 from gpuvitals.devices.nvml.messages import DRIVER_ERROR, PENDING
 from gpuvitals.devices.nvml.queries import Queries
 from gpuvitals.devices.nvml.scalars import ScalarReader
@@ -34,7 +34,8 @@ class Cadence:
 
 class _Tier:
     def __init__(self, nvml: Nvml, readings: Sequence[Reading], queries: Queries) -> None:
-        self.cadence = Cadence(readings[0].every)
+        self.every = readings[0].every
+        self.cadence = Cadence(self.every)
         self.reader = ScalarReader(nvml, readings, queries.by_name)
         self.queries = queries
         self.values: dict[str, float] = {}
@@ -48,13 +49,13 @@ class SlowReadings:
         self,
         nvml: Nvml,
         readings: Sequence[Reading],
-        pcie_meter: PcieMeter | None = None,
+        shared: Mapping[str, Callable[..., Any]] | None = None,
         gpu_instance: int | None = None,
     ) -> None:
         self._tiers = []
         for every in sorted({reading.every for reading in readings}):
             group = [reading for reading in readings if reading.every == every]
-            self._tiers.append(_Tier(nvml, group, Queries(nvml, group, pcie_meter, gpu_instance)))
+            self._tiers.append(_Tier(nvml, group, Queries(nvml, group, shared or {}, gpu_instance)))
 
     def add_to(self, handle: object, values: dict[str, float], absent: dict[str, str]) -> None:
         for tier in self._tiers:
@@ -66,6 +67,12 @@ class SlowReadings:
                     tier.cadence.hurry(within=10)
             values.update(tier.values)
             absent.update(tier.absent)
+
+    def hurry(self, up_to: int) -> None:
+        """Makes the readings due that are otherwise read every `up_to` samples or more often."""
+        for tier in self._tiers:
+            if tier.every <= up_to:
+                tier.cadence.hurry()
 
     def close(self) -> None:
         for tier in self._tiers:

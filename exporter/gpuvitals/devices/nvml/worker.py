@@ -1,24 +1,26 @@
 """The child that calls NVML, on threads, so that a stuck GPU holds up no other."""
 
 import time
+from functools import partial
 
 from gpuvitals.devices.channel import MAIN_SLOT, ParentChannel
 from gpuvitals.devices.nvml.board import BoardReader
 from gpuvitals.devices.nvml.calls import CallError, DownError, Nvml
+from gpuvitals.devices.nvml.events import HandleNames
 from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuReport, Versions
 from gpuvitals.devices.nvml.thread_pool import GpuThreadPool
 from gpuvitals.util.text import printable
 
 
 class _Gpu:
-    def __init__(self, channel: ParentChannel, index: int, gpm: bool) -> None:
-        self._reader = BoardReader(channel, index, gpm)
+    def __init__(self, channel: ParentChannel, index: int, gpm: bool, names: HandleNames) -> None:
+        self._reader = BoardReader(channel, index, gpm, names)
         self.busy_since: float | None = None
         self.outcomes: list[GpuReport | int | str] = []
 
-    def read(self) -> None:
+    def read(self, count: int) -> None:
         try:
-            self.outcomes.append(self._reader.read())
+            self.outcomes.append(self._reader.read(count))
         except (CallError, DownError) as error:
             self.outcomes.append(error.code)
         except Exception as error:
@@ -29,7 +31,7 @@ class _Gpu:
 def serve(channel: ParentChannel) -> None:
     nvml = Nvml(channel.call_slot(MAIN_SLOT))
     gpus: dict[int, _Gpu] = {}
-    pool = GpuThreadPool()
+    pool, names = GpuThreadPool(), HandleNames()
     try:
         nvml.call("nvmlInit")
         channel.send("versions", _versions(nvml))
@@ -37,7 +39,7 @@ def serve(channel: ParentChannel) -> None:
             count = min(nvml.call("nvmlDeviceGetCount"), MAX_GPUS)
             wanted = [i for i in range(count) if only in (None, i) and i not in skipped]
             for index in set(wanted) - gpus.keys():
-                gpus[index] = _Gpu(channel, index, gpm)
+                gpus[index] = _Gpu(channel, index, gpm, names)
             channel.send("answer", _sample(pool, count, {i: gpus[i] for i in wanted}, max_wait))
     except (CallError, DownError) as error:
         channel.send("answer", error.code)
@@ -56,7 +58,7 @@ def _sample(pool: GpuThreadPool, count: int, gpus: dict[int, _Gpu], max_wait: fl
     free = [gpu for gpu in gpus.values() if gpu.busy_since is None]
     for gpu in free:
         gpu.busy_since = time.monotonic()
-    pool.run([gpu.read for gpu in free], max_wait)
+    pool.run([partial(gpu.read, count) for gpu in free], max_wait)
     answer = Answer(count=count, outcomes={}, busy_for={})
     for index, gpu in gpus.items():
         while gpu.outcomes:

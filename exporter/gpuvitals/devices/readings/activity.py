@@ -3,7 +3,7 @@
 from gpuvitals.devices.readings.declaration import GPM, PERCENT, NvmlCall, Reading
 
 
-def _share(name: str, call: NvmlCall, text: str) -> Reading:
+def _share(name: str, call: NvmlCall, text: str, every: int = 5) -> Reading:
     return Reading(
         f"{name}_pct",
         (call,),
@@ -12,7 +12,7 @@ def _share(name: str, call: NvmlCall, text: str) -> Reading:
         text,
         metric_divisor=100,
         collector="activity",
-        every=5,
+        every=every,
     )
 
 
@@ -53,11 +53,13 @@ READINGS = (
         "encoder_utilization",
         NvmlCall("nvmlDeviceGetEncoderUtilization", part=0),
         "Share of the video encoders' capacity in use.",
+        every=10,
     ),
     _share(
         "decoder_utilization",
         NvmlCall("nvmlDeviceGetDecoderUtilization", part=0),
         "Share of the video decoders' capacity in use.",
+        every=10,
     ),
     *_recent("utilization", "pct", "utilisation"),
     *_recent("power", "watts", "power"),

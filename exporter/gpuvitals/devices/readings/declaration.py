@@ -14,7 +14,9 @@ LICENSE = "license"
 
 PERCENT = (0, 100)
 FLAG = (0, 1)
-COUNT = (0, 2**32 - 2)  # All ones is NVML's mark for "not available".
+# All ones is NVML's mark for "not available", in the width that nvml.h gives the value.
+COUNT = (0, 2**32 - 2)
+COUNT_64 = (0, 2**64 - 2)
 
 
 class NvmlCall(NamedTuple):

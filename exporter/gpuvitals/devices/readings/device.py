@@ -11,7 +11,7 @@ def _memory(part: str, *, in_v1: bool = True) -> tuple[NvmlCall, ...]:
     return (new, NvmlCall("nvmlDeviceGetMemoryInfo", (), part)) if in_v1 else (new,)
 
 
-def _clock(name: str, clock_type: int, every: int = 5) -> Reading:
+def _clock(name: str, clock_type: int, every: int = 10) -> Reading:
     return Reading(
         f"{name}_clock_hertz",
         (NvmlCall("nvmlDeviceGetClockInfo", (clock_type,)),),
@@ -54,6 +54,14 @@ MEMORY_READINGS = (
         "Installed memory: used, free and reserved together.",
     ),
 )
+MIG_MODE = Reading(
+    "mig_enabled",
+    (NvmlCall("nvmlDeviceGetMigMode", part=0),),
+    (0, 1),
+    "gpuvitals_mig_enabled",
+    "Whether the GPU is in MIG mode. Absent on boards without MIG.",
+    every=30,
+)
 READINGS: tuple[Reading, ...] = (
     *MEMORY_READINGS,
     Reading(
@@ -94,7 +102,7 @@ READINGS: tuple[Reading, ...] = (
         "gpuvitals_power_limit_watts",
         "The power limit that the driver enforces.",
         scale=0.001,
-        every=5,
+        every=10,
     ),
     Reading(
         "energy_joules",
@@ -104,23 +112,30 @@ READINGS: tuple[Reading, ...] = (
         "Energy used since the driver was loaded.",
         scale=0.001,
         kind="counter",
+        every=5,
     ),
     _clock("graphics", 0),
-    _clock("sm", 1, every=1),
+    _clock("sm", 1, every=5),
     _clock("memory", 2),
-    _clock("video", 3),
+    _clock("video", 3, every=30),
     Reading(
         "compute_mode",
         (NvmlCall("nvmlDeviceGetComputeMode"),),
         (0, 3),
         "gpuvitals_compute_mode",
         "0 is the default mode, 2 allows no CUDA context and 3 allows one process.",
+        every=10,
     ),
-    Reading(
-        "mig_enabled",
-        (NvmlCall("nvmlDeviceGetMigMode", part=0),),
-        (0, 1),
-        "gpuvitals_mig_enabled",
-        "Whether the GPU is in MIG mode. Absent on boards without MIG.",
+    MIG_MODE,
+    *(
+        Reading(
+            f"bar1_{name}_bytes",
+            (NvmlCall("nvmlDeviceGetBAR1MemoryInfo", part=f"bar1{name.title()}"),),
+            _BYTES,
+            f"gpuvitals_bar1_{name}_bytes",
+            f"{text} the window (BAR1) through which the CPU and network cards reach GPU memory.",
+            every=30,
+        )
+        for name, text in (("used", "Use of"), ("total", "Size of"))
     ),
 )

@@ -5,6 +5,7 @@ from functools import partial
 from gpuvitals.devices.readings import field_ids
 from gpuvitals.devices.readings.declaration import (
     COUNT,
+    COUNT_64,
     FLAG,
     LICENSE,
     NvmlCall,
@@ -17,12 +18,14 @@ _fixed = partial(Reading, collector="health", every=300)
 _CELSIUS = (1, 200)  # A board without the sensor can answer 0.
 
 
-def _by_kind(key: str, ids: tuple[int, int], metric: str, text: str) -> list[Reading]:
+def _by_kind(
+    key: str, ids: tuple[int, int], metric: str, text: str, valid: tuple[int, int] = COUNT
+) -> list[Reading]:
     return [
         _slow(
             key.format(kind),
             (field(field_id),),
-            COUNT,
+            valid,
             metric,
             text,
             labels=(("kind", kind),),
@@ -30,6 +33,11 @@ def _by_kind(key: str, ids: tuple[int, int], metric: str, text: str) -> list[Rea
         )
         for kind, field_id in zip(("corrected", "uncorrected"), ids, strict=True)
     ]
+
+
+def _damage(key: str, call: NvmlCall, text: str) -> Reading:
+    """These flags are raised together with an XID, upon which they are read at once."""
+    return _slow(key, (call,), FLAG, f"gpuvitals_{key}", text, every=30)
 
 
 _THROTTLE_FIELDS = {
@@ -50,12 +58,14 @@ READINGS = (
         (field_ids.ECC_SBE_VOL_TOTAL, field_ids.ECC_DBE_VOL_TOTAL),
         "gpuvitals_ecc_errors_total",
         "Memory errors found by ECC since the driver was loaded or the GPU was reset.",
+        COUNT_64,
     ),
     *_by_kind(
         "ecc_lifetime_{}_errors",
         (field_ids.ECC_SBE_AGG_TOTAL, field_ids.ECC_DBE_AGG_TOTAL),
         "gpuvitals_ecc_lifetime_errors_total",
         "Memory errors found by ECC in the life of the board.",
+        COUNT_64,
     ),
     *_by_kind(
         "remapped_rows_{}",
@@ -90,6 +100,26 @@ READINGS = (
         "gpuvitals_retired_pages_pending",
         "Whether a bad memory page waits for a GPU reset to be taken out of use.",
     ),
+    _damage(
+        "sram_threshold_exceeded",
+        NvmlCall("nvmlDeviceGetSramEccErrorStatus", part="bThresholdExceeded"),
+        "Whether on-chip memory has had more uncorrected errors than NVIDIA allows a board.",
+    ),
+    _damage(
+        "memory_unrepairable",
+        NvmlCall("nvmlDeviceGetUnrepairableMemoryFlag_v1"),
+        "Whether memory is damaged beyond what the GPU can repair.",
+    ),
+    _damage(
+        "channel_repair_pending",
+        NvmlCall("nvmlDeviceGetRepairStatus", part="bChannelRepairPending"),
+        "Whether a bad memory channel waits for a GPU reset to be replaced.",
+    ),
+    _damage(
+        "tpc_repair_pending",
+        NvmlCall("nvmlDeviceGetRepairStatus", part="bTpcRepairPending"),
+        "Whether a bad compute unit (TPC) waits for a GPU reset to be replaced.",
+    ),
     _slow(
         "recovery_action",
         (field(field_ids.GET_GPU_RECOVERY_ACTION),),
@@ -105,7 +135,7 @@ READINGS = (
             NvmlCall("nvmlDeviceGetCurrentClocksEventReasons"),
             NvmlCall("nvmlDeviceGetCurrentClocksThrottleReasons"),
         ),
-        (0, 2**31),
+        COUNT_64,
         "gpuvitals_throttle_mask",
         "NVML's bit mask of the reasons why clocks are lowered now.",
         collector="health",
@@ -151,6 +181,16 @@ READINGS = (
         "gpuvitals_shutdown_temperature_celsius",
         "The temperature at which the hardware switches the GPU off.",
     ),
+    *(
+        _fixed(
+            f"{prefix}max_operating_temperature_celsius",
+            (NvmlCall("nvmlDeviceGetTemperatureThreshold", (threshold,)),),
+            _CELSIUS,
+            f"gpuvitals_{prefix}max_operating_temperature_celsius",
+            f"The temperature of the {part} at which the driver begins to lower clocks.",
+        )
+        for prefix, part, threshold in (("", "die", 3), ("memory_", "memory", 2))
+    ),
     _slow(
         "fan_speed_pct",
         (NvmlCall("nvmlDeviceGetFanSpeed"),),
@@ -173,6 +213,7 @@ READINGS = (
         "gpuvitals_power_requested_limit_watts",
         "The power limit that was set. The enforced one can be lower.",
         scale=0.001,
+        every=30,
     ),
     *(
         _fixed(

@@ -38,22 +38,23 @@ def _throughput(link: str, direction: str, metric_id: int, fallback: str, text: 
 
 _PCIE_TEXT = "PCIe traffic: a mean over a few samples with GPM, and a 20 ms spot check without."
 _NVLINK_TEXT = "Traffic on all NVLinks, as a mean over a few samples."
-# The totals end with Ampere. Hopper counts for each link, and Blackwell under other ids.
-_NVLINK_ERRORS = {
+LARGEST_ERROR_COUNT = 2**62  # A sum over links is above this if any has the mark for no value.
+# The fields that take a link as their scope, by kind: first Hopper's, and then Blackwell's.
+NVLINK_ERROR_FIELDS: dict[str, tuple[int, ...]] = {
+    "crc_flit": (),
+    "crc_data": (),
+    "crc": (field_ids.NVLINK_ERROR_DL_CRC,),
+    "replay": (field_ids.NVLINK_ERROR_DL_REPLAY,),
+    "recovery": (field_ids.NVLINK_ERROR_DL_RECOVERY, field_ids.NVLINK_COUNT_LINK_RECOVERY_EVENTS),
+    "receive": (field_ids.NVLINK_COUNT_RCV_ERRORS,),
+    "symbol": (field_ids.NVLINK_COUNT_SYMBOL_ERRORS,),
+}
+# Up to Ampere, the driver adds the links up by itself.
+_NVLINK_ERROR_TOTALS = {
     "crc_flit": (field(field_ids.NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL),),
     "crc_data": (field(field_ids.NVLINK_CRC_DATA_ERROR_COUNT_TOTAL),),
-    "crc": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_CRC,)),),
-    "replay": (
-        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_REPLAY,)),
-        field(field_ids.NVLINK_REPLAY_ERROR_COUNT_TOTAL),
-    ),
-    "recovery": (
-        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_ERROR_DL_RECOVERY,)),
-        NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_LINK_RECOVERY_EVENTS,)),
-        field(field_ids.NVLINK_RECOVERY_ERROR_COUNT_TOTAL),
-    ),
-    "receive": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_RCV_ERRORS,)),),
-    "symbol": (NvmlCall(NVLINK_COUNTERS, (field_ids.NVLINK_COUNT_SYMBOL_ERRORS,)),),
+    "replay": (field(field_ids.NVLINK_REPLAY_ERROR_COUNT_TOTAL),),
+    "recovery": (field(field_ids.NVLINK_RECOVERY_ERROR_COUNT_TOTAL),),
 }
 
 READINGS = (
@@ -112,7 +113,7 @@ READINGS = (
         _slow(
             f"nvlink_{direction}_bytes",
             (field(field_id),),
-            (0, 2**63),
+            (0, 2**73),  # The counter is in KiB, and busy links carry 2**63 bytes within months.
             "gpuvitals_nvlink_bytes_total",
             "Payload carried by all NVLinks.",
             scale=1024,
@@ -129,15 +130,18 @@ READINGS = (
     *(
         _slow(
             f"nvlink_{kind}_errors",
-            calls,
-            (0, 2**62),
+            (
+                *(NvmlCall(NVLINK_COUNTERS, part=field_id) for field_id in ids),
+                *_NVLINK_ERROR_TOTALS.get(kind, ()),
+            ),
+            (0, LARGEST_ERROR_COUNT),
             "gpuvitals_nvlink_errors_total",
             "Errors on all NVLinks. The kinds depend on the generation.",
             every=30,
             labels=(("kind", kind),),
             kind="counter",
         )
-        for kind, calls in _NVLINK_ERRORS.items()
+        for kind, ids in NVLINK_ERROR_FIELDS.items()
     ),
     _slow(
         "fabric_state",
@@ -152,6 +156,20 @@ READINGS = (
         FLAG,
         "gpuvitals_fabric_healthy",
         "Whether the GPU has joined the NVSwitch fabric, with full bandwidth, sound routes "
-        "and a correct configuration.",
+        "and a correct configuration, and is not recovering.",
+    ),
+    _slow(
+        "fabric_health_mask",
+        (NvmlCall(FABRIC, part="mask"),),
+        COUNT,
+        "gpuvitals_fabric_health_mask",
+        "NVML's bit fields about the fabric's bandwidth, routes and configuration.",
+    ),
+    _slow(
+        "fabric_health_summary",
+        (NvmlCall(FABRIC, part="summary"),),
+        (1, 255),
+        "gpuvitals_fabric_health_summary",
+        "The driver's own view of the fabric: 1 healthy, 2 unhealthy, 3 limited capacity.",
     ),
 )

@@ -108,7 +108,7 @@ API(nvmlEventSetWait_v2, nvmlEventSet_t set, nvmlEventData_t *event, unsigned ti
     for (long long deadline = now_us() + timeout_ms * 1000LL;; usleep(10000)) {
         while (set->next < state->xid_count) {
             Xid xid = state->xids[set->next++ % XID_RING];
-            if (!(set->gpus >> xid.gpu & 1)) continue;
+            if (!(set->gpus & xid.receivers)) continue;
             nvmlDevice_t device = make_handle(xid.gpu, -1);
             *event = (nvmlEventData_t){device, XID_EVENT, xid.code, xid.gpu_instance, -1};
             return SUCCESS;

@@ -3,7 +3,15 @@
 
 enum { TYPE_UINT = 1, TYPE_ULONGLONG = 3 };
 enum { FIELD_NVLINK_STATE = 165 };
-enum { THRESHOLD_SHUTDOWN, THRESHOLD_SLOWDOWN };
+enum { LINK_INACTIVE, LINK_ACTIVE, LINK_ASLEEP };
+/* The ids of the counters for links 0 and 6, and of the first throttle time before driver 580.82. */
+enum { FIELD_LINK_0 = 32, FIELD_LINK_6 = 96, FIELD_FORMER_SW_THERMAL = 251 };
+
+static int driver_before(int major, int minor) {
+    int has_major = 0, has_minor = 0;
+    sscanf((char *)state->driver_version, "%d.%d", &has_major, &has_minor);
+    return has_major < major || (has_major == major && has_minor < minor);
+}
 
 GETTER(nvmlDeviceGetPowerUsage, unsigned, power_mw)
 GETTER(nvmlDeviceGetPowerManagementLimit, unsigned, power_limit_mw)
@@ -107,8 +115,8 @@ API(nvmlDeviceGetMarginTemperature, nvmlDevice_t handle, nvmlMarginTemperature_v
 
 API(nvmlDeviceGetTemperatureThreshold, nvmlDevice_t handle, unsigned kind, unsigned *celsius) {
     ENTER_BOARD(nvmlDeviceGetTemperatureThreshold, handle);
-    if (kind > THRESHOLD_SLOWDOWN) return NOT_SUPPORTED;
-    FETCH(*celsius, kind == THRESHOLD_SHUTDOWN ? V_shutdown_temperature : V_slowdown_temperature);
+    if (kind > 3) return NOT_SUPPORTED;
+    FETCH(*celsius, V_shutdown_temperature + kind); /* The four lie in NVML's order. */
     return SUCCESS;
 }
 
@@ -142,6 +150,31 @@ API(nvmlDeviceGetTotalEccErrors, nvmlDevice_t handle, unsigned uncorrected, unsi
     return SUCCESS;
 }
 
+API(nvmlDeviceGetSramEccErrorStatus, nvmlDevice_t handle, nvmlEccSramErrorStatus_v1_t *status) {
+    ENTER_BOARD(nvmlDeviceGetSramEccErrorStatus, handle);
+    if (status->version != STRUCT_VERSION(nvmlEccSramErrorStatus_v1_t, 1)) return VERSION_MISMATCH;
+    FETCH(status->bThresholdExceeded, V_sram_threshold_exceeded);
+    return SUCCESS;
+}
+
+API(nvmlDeviceGetRepairStatus, nvmlDevice_t handle, nvmlRepairStatus_v1_t *status) {
+    ENTER_BOARD(nvmlDeviceGetRepairStatus, handle);
+    if (status->version != STRUCT_VERSION(nvmlRepairStatus_v1_t, 1)) return VERSION_MISMATCH;
+    FETCH(status->bChannelRepairPending, V_channel_repair_pending);
+    FETCH(status->bTpcRepairPending, V_tpc_repair_pending);
+    return SUCCESS;
+}
+
+/* In pynvml and DCGM a version comes before the flag, which nvml.h does not have. */
+API(nvmlDeviceGetUnrepairableMemoryFlag_v1, nvmlDevice_t handle,
+    nvmlUnrepairableMemoryStatus_v1_t *status) {
+    ENTER_BOARD(nvmlDeviceGetUnrepairableMemoryFlag_v1, handle);
+    if (VALUE(unrepairable_has_version) == 1 && status++->bUnrepairableMemory != 0x1000008)
+        return VERSION_MISMATCH;
+    FETCH(status->bUnrepairableMemory, V_memory_unrepairable);
+    return SUCCESS;
+}
+
 /* The real call measures for 20 ms. Script a delay to get that. */
 API(nvmlDeviceGetPcieThroughput, nvmlDevice_t handle, unsigned receiving, unsigned *kbps) {
     ENTER_BOARD(nvmlDeviceGetPcieThroughput, handle);
@@ -151,6 +184,7 @@ API(nvmlDeviceGetPcieThroughput, nvmlDevice_t handle, unsigned receiving, unsign
 
 static unsigned read_link_state(Device device, unsigned link, unsigned *active) {
     if (IN_MIG_MODE || (long long)link >= VALUE(nvlinks)) return NOT_SUPPORTED;
+    if (VALUE(nvlinks_unwired_mask) >> link & 1) return NOT_SUPPORTED;
     *active = !(VALUE(nvlinks_down_mask) >> link & 1);
     return SUCCESS;
 }
@@ -167,12 +201,14 @@ API(nvmlDeviceGetGpuFabricInfo, nvmlDevice_t handle, nvmlGpuFabricInfo_t *fabric
     return SUCCESS;
 }
 
-API(nvmlDeviceGetGpuFabricInfoV, nvmlDevice_t handle, nvmlGpuFabricInfo_v2_t *fabric) {
+API(nvmlDeviceGetGpuFabricInfoV, nvmlDevice_t handle, nvmlGpuFabricInfo_v3_t *fabric) {
     ENTER_BOARD(nvmlDeviceGetGpuFabricInfoV, handle);
-    if (fabric->version >> 24 < 2) return VERSION_MISMATCH;
+    int v3 = fabric->version == STRUCT_VERSION(nvmlGpuFabricInfo_v3_t, 3) && !driver_before(580, 0);
+    if (!v3 && fabric->version != STRUCT_VERSION(nvmlGpuFabricInfo_v2_t, 2)) return VERSION_MISMATCH;
     FETCH(fabric->state, V_fabric_state);
     FETCH(fabric->status, V_fabric_status);
     FETCH(fabric->healthMask, V_fabric_health_mask);
+    if (v3) FETCH(fabric->healthSummary, V_fabric_health_summary);
     return SUCCESS;
 }
 
@@ -186,15 +222,42 @@ API(nvmlDeviceGetGridLicensableFeatures_v4, nvmlDevice_t handle,
     return SUCCESS;
 }
 
+static unsigned read_link_field(Device device, unsigned link, unsigned *out) {
+    TRY(read_link_state(device, link, out));
+    if (*out == LINK_ACTIVE && VALUE(nvlinks_asleep_mask) >> link & 1) *out = LINK_ASLEEP;
+    return SUCCESS;
+}
+
+/* Up to Ampere, links 0 to 5 have ids just before each of four totals, and links 6 to 11 later. */
+static unsigned read_numbered_link(Device device, unsigned id, unsigned long long *count) {
+    unsigned later = id >= FIELD_LINK_6, place = id - (later ? FIELD_LINK_6 : FIELD_LINK_0), unused;
+    unsigned run = later ? 6 : 7, link = place % run + 6 * later;
+    unsigned total = V_nvlink_crc_flit_errors + place / run * 7;
+    FETCH(*count, total);
+    TRY(read_link_state(device, link, &unused));
+    *count = device.gpu->link_counts[link][total];
+    return SUCCESS;
+}
+
+/* Returns the present id of what this driver keeps under `id`. 0 stands for another quantity. */
+static unsigned present_id(unsigned id) {
+    if (!driver_before(580, 82)) return id;
+    if (id >= V_sw_thermal_ns) return 0;
+    int moved = id >= FIELD_FORMER_SW_THERMAL && id < FIELD_FORMER_SW_THERMAL + 3;
+    return !moved ? id : driver_before(575, 0) ? 0 : id - FIELD_FORMER_SW_THERMAL + V_sw_thermal_ns;
+}
+
 static unsigned read_field(Device device, nvmlFieldValue_t *field) {
-    unsigned id = field->fieldId, unused;
+    unsigned id = present_id(field->fieldId), unused;
     field->valueType = TYPE_UINT;
     /* Rubbish beyond the named union member shows up a caller that reads the wrong one. */
     field->value.ullVal = 0xdeadbeefULL << 32;
-    if (id == FIELD_NVLINK_STATE) return read_link_state(device, field->scopeId, &field->value.uiVal);
+    if (!id) return SUCCESS;
+    if (id == FIELD_NVLINK_STATE) return read_link_field(device, field->scopeId, &field->value.uiVal);
     if (id >= FIELD_SLOTS) return INVALID_ARGUMENT;
     int remapping = id >= V_remapped_rows_corrected && id <= V_row_remap_failed;
-    int link_errors = id >= V_nvlink_crc_flit_errors && id <= V_nvlink_recovery_errors;
+    int link_errors = id >= FIELD_LINK_0 && id <= V_nvlink_recovery_errors;
+    int link_total = link_errors && (id - FIELD_LINK_0) % 7 == 6;
     if ((remapping || link_errors) && IN_MIG_MODE) return NOT_SUPPORTED;
     if (id == V_memory_temperature) field->valueType = VALUE(memory_temperature_type);
     if (remapping || id == V_memory_temperature || id == V_nvlinks) {
@@ -202,7 +265,11 @@ static unsigned read_field(Device device, nvmlFieldValue_t *field) {
         return SUCCESS;
     }
     field->valueType = TYPE_ULONGLONG;
+    if ((link_errors && !link_total) || (id >= FIELD_LINK_6 && id < FIELD_LINK_6 + 24))
+        return read_numbered_link(device, id, &field->value.ullVal);
     FETCH(field->value.ullVal, id);
+    for (int link = 0; link_total && link < MAX_LINKS; link++)
+        field->value.ullVal += device.gpu->link_counts[link][id];
     if (id >= V_nvlink_tx_kib && id <= V_nvlink_raw_rx_kib) {
         TRY(read_link_state(device, field->scopeId == UINT_MAX ? 0 : field->scopeId, &unused));
         if (field->scopeId != UINT_MAX) field->value.ullVal /= VALUE(nvlinks);
@@ -210,6 +277,8 @@ static unsigned read_field(Device device, nvmlFieldValue_t *field) {
     /* These are scripted for one link, and every link has as many. */
     if (id >= V_nvlink_link_replays && id <= V_nvlink_symbol_errors)
         TRY(read_link_state(device, field->scopeId, &unused));
+    if (field->scopeId < MAX_LINKS && !link_total)
+        field->value.ullVal += device.gpu->link_counts[field->scopeId][id];
     return SUCCESS;
 }
 

@@ -1,0 +1,179 @@
+"""pynvml, with our own binding for each call that it gets wrong or that its older releases lack.
+
+Which release is installed is up to the user's other packages, and health must not depend on it:
+
+- Up to 12.560 the fabric's structures are laid out wrongly, as are process records in 12.535.77.
+- The calls about memory repair came only with 13.580 and 13.590.
+- Every release asks for a list twice, first for its length, and each call takes the driver's lock.
+
+The structures follow nvml.h. Any other name is pynvml's.
+"""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import c_int, c_ubyte, c_uint, c_ulonglong
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import pynvml
+
+_INVALID_ARGUMENT, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND, _VERSION_MISMATCH = 2, 7, 13, 25
+_NOT_AVAILABLE = 2**64 - 1
+_USUAL_ROOM = 128
+_ATTEMPTS = 3
+
+
+def _structure(name: str, /, **members: Any) -> Any:
+    return type(name, (ctypes.Structure,), {"_fields_": list(members.items())})
+
+
+_FABRIC = {"clusterUuid": c_ubyte * 16, "status": c_uint, "cliqueId": c_uint, "state": c_ubyte}
+_FABRIC_V2 = {"version": c_uint, **_FABRIC, "healthMask": c_uint}
+STRUCTURES = {
+    each.__name__: each
+    for each in (
+        _structure("nvmlGpuFabricInfo_t", **_FABRIC),
+        _structure("nvmlGpuFabricInfo_v2_t", **_FABRIC_V2),
+        _structure("nvmlGpuFabricInfo_v3_t", **_FABRIC_V2, healthSummary=c_ubyte),
+        _structure("nvmlMarginTemperature_v1_t", version=c_uint, marginTemperature=c_int),
+        _structure(
+            "nvmlRepairStatus_v1_t",
+            version=c_uint,
+            bChannelRepairPending=c_uint,
+            bTpcRepairPending=c_uint,
+        ),
+        _structure(
+            "nvmlEccSramErrorStatus_v1_t",
+            version=c_uint,
+            _counts=c_ulonglong * 11,
+            bThresholdExceeded=c_uint,
+        ),
+        _structure(
+            "nvmlProcessInfo_v2_t",
+            pid=c_uint,
+            usedGpuMemory=c_ulonglong,
+            gpuInstanceId=c_uint,
+            computeInstanceId=c_uint,
+        ),
+        _structure(
+            "nvmlProcessUtilizationSample_t",
+            pid=c_uint,
+            timeStamp=c_ulonglong,
+            **dict.fromkeys(("smUtil", "memUtil", "encUtil", "decUtil"), c_uint),
+        ),
+    )
+}
+
+
+def _call(function: str, *args: object) -> None:
+    entry = getattr(pynvml.nvmlLib, function, None)
+    if code := entry(*args) if entry else _FUNCTION_NOT_FOUND:
+        raise pynvml.NVMLError(code)
+
+
+def _numbers(record: Any) -> SimpleNamespace:
+    members = {name: getattr(record, name) for name, _ in record._fields_}
+    return SimpleNamespace(**{name: each for name, each in members.items() if type(each) is int})
+
+
+def _fill(function: str, structure: str, version: int, handle: object) -> SimpleNamespace:
+    record = STRUCTURES[structure]()
+    if version:
+        record.version = version << 24 | ctypes.sizeof(record)
+    _call(function, handle, ctypes.byref(record))
+    return _numbers(record)
+
+
+class _NewestFabricInfo:
+    """Asks for version 3, until the driver has refused it and taken version 2."""
+
+    def __init__(self) -> None:
+        self._version = 3
+
+    def __call__(self, handle: object) -> SimpleNamespace:
+        try:
+            return self._read(handle, self._version)
+        except pynvml.NVMLError as error:
+            if self._version == 2 or error.value not in (_VERSION_MISMATCH, _INVALID_ARGUMENT):
+                raise
+        info, self._version = self._read(handle, 2), 2
+        return info
+
+    def _read(self, handle: object, version: int) -> SimpleNamespace:
+        structure = f"nvmlGpuFabricInfo_v{version}_t"
+        return _fill("nvmlDeviceGetGpuFabricInfoV", structure, version, handle)
+
+
+def _margin_temperature(handle: object) -> Any:
+    margin = _fill("nvmlDeviceGetMarginTemperature", "nvmlMarginTemperature_v1_t", 1, handle)
+    return margin.marginTemperature
+
+
+def _unrepairable_memory(handle: object) -> int:
+    """nvml.h has the flag alone in this structure, while pynvml and DCGM put a version before it.
+
+    We pass the longer form. A driver that means the shorter one overwrites the version.
+    """
+    version = 1 << 24 | 8
+    words = (c_uint * 2)(version, 0)
+    _call("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, words)
+    return int(words[1] if words[0] == version else words[0])
+
+
+def _listing(structure: str, ask: Callable[[Any, Any], None]) -> list[SimpleNamespace]:
+    """Calls `ask(records, count)`, and again with more room if the list is longer than usual."""
+    room = _USUAL_ROOM
+    for _ in range(_ATTEMPTS):
+        # Some drivers of the 535 series write longer records, which must not overrun the buffer.
+        records, count = (STRUCTURES[structure] * (2 * room))(), c_uint(room)
+        try:
+            ask(records, ctypes.byref(count))
+        except pynvml.NVMLError as error:
+            if error.value != _INSUFFICIENT_SIZE:
+                raise
+            room = 2 * max(room, min(count.value, 2**16))
+        else:
+            return [_numbers(record) for record in records[: min(count.value, room)]]
+    raise pynvml.NVMLError(_INSUFFICIENT_SIZE)
+
+
+def _processes(function: str, handle: object) -> list[SimpleNamespace]:
+    found = _listing("nvmlProcessInfo_v2_t", lambda out, count: _call(function, handle, count, out))
+    for process in found:
+        if process.usedGpuMemory == _NOT_AVAILABLE:
+            process.usedGpuMemory = None
+    return found
+
+
+def _process_utilization(handle: object, since_us: int) -> list[SimpleNamespace]:
+    def ask(out: Any, count: Any) -> None:
+        _call("nvmlDeviceGetProcessUtilization", handle, out, count, c_ulonglong(since_us))
+
+    return _listing("nvmlProcessUtilizationSample_t", ask)
+
+
+_OURS: dict[str, Callable[..., Any]] = {
+    "nvmlDeviceGetGpuFabricInfoV": _NewestFabricInfo(),
+    "nvmlDeviceGetMarginTemperature": _margin_temperature,
+    "nvmlDeviceGetUnrepairableMemoryFlag_v1": _unrepairable_memory,
+    "nvmlDeviceGetProcessUtilization": _process_utilization,
+    **{
+        function: partial(_fill, function, structure, version)
+        for function, structure, version in (
+            ("nvmlDeviceGetGpuFabricInfo", "nvmlGpuFabricInfo_t", 0),
+            ("nvmlDeviceGetRepairStatus", "nvmlRepairStatus_v1_t", 1),
+            ("nvmlDeviceGetSramEccErrorStatus", "nvmlEccSramErrorStatus_v1_t", 1),
+        )
+    },
+    **{
+        function: partial(_processes, function)
+        for kind in ("Compute", "Graphics", "MPSCompute")
+        for function in (f"nvmlDeviceGet{kind}RunningProcesses_v{n}" for n in (2, 3))
+    },
+}
+
+
+def find(name: str) -> Callable[..., Any] | None:
+    """Returns the function of that name, or None if the installed pynvml is older than it."""
+    return _OURS.get(name) or getattr(pynvml, name, None)

@@ -5,10 +5,29 @@ from typing import ClassVar
 
 from prometheus_client.metrics_core import Metric
 
-from gpuvitals.collectors.base import GPU_LABELS, Family, Labels, SnapshotCollector, gpu_labels
+from gpuvitals.collectors.base import (
+    GPU_LABELS,
+    Family,
+    Labels,
+    SnapshotCollector,
+    counter,
+    gauge,
+    gpu_labels,
+)
 from gpuvitals.devices.model import Device
 from gpuvitals.devices.readings import READINGS
 from gpuvitals.sampling.snapshot import Snapshot
+
+LINK_UP = gauge(
+    "gpuvitals_nvlink_link_up",
+    "Whether this NVLink is up. One that has no cable or bridge is down, and that is no fault.",
+    (*GPU_LABELS, "link"),
+)
+LINK_ERRORS = counter(
+    "gpuvitals_nvlink_link_errors_total",
+    "Errors on this NVLink. To save series, a count appears only once it is above 0.",
+    (*GPU_LABELS, "link", "kind"),
+)
 
 
 class ReadingFamilies:
@@ -58,7 +77,22 @@ class LinksCollector(ReadingsCollector):
 
     name = "links"
     readings = ReadingFamilies(name)
-    declared = readings.declared
+    declared = (*readings.declared, LINK_UP, LINK_ERRORS)
+
+    def families(self, snapshot: Snapshot) -> Iterator[Metric]:
+        yield from super().families(snapshot)
+        links = [
+            ((*gpu, str(link.link)), link)
+            for gpu, device in ((gpu_labels(each), each) for each in snapshot.devices)
+            for link in device.nvlinks
+        ]
+        yield LINK_UP.of((labels, int(link.up)) for labels, link in links)
+        yield LINK_ERRORS.of(
+            ((*labels, kind), count)
+            for labels, link in links
+            for kind, count in link.errors.items()
+            if count
+        )
 
 
 class RecentCollector(ReadingsCollector):

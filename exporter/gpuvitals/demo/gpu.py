@@ -4,11 +4,15 @@ import math
 import random
 from collections import defaultdict
 
+from gpuvitals.devices.model import NvLink
+
 MIB = 2**20
 TOTAL_BYTES = 81559 * MIB
 RESERVED_BYTES = 480 * MIB
 
 _MHZ = 1_000_000
+_LINKS = 18
+_NOISY_LINK = 7  # The hot GPU sends a few packets again on this link, which is no fault yet.
 _IDLE, _POWER_CAP, _SW_THERMAL = 0x1, 0x4, 0x20
 _STEADY = {
     "nvml_reserved_bytes": RESERVED_BYTES,
@@ -25,11 +29,20 @@ _STEADY = {
     "pcie_replays": 9,
     "fabric_state": 3,
     "fabric_healthy": 1,
+    "bar1_total_bytes": 131072 * MIB,
+    "bar1_used_bytes": 2 * MIB,
+    # A real H100 gives these two only as distances from its limit, which is 87 here.
+    "slowdown_temperature_celsius": 89,
+    "shutdown_temperature_celsius": 95,
 } | dict.fromkeys(
     [
         "compute_mode",
         "performance_state",
         "recovery_action",
+        "sram_threshold_exceeded",
+        "memory_unrepairable",
+        "channel_repair_pending",
+        "tpc_repair_pending",
         "ecc_corrected_errors",
         "ecc_uncorrected_errors",
         "ecc_lifetime_corrected_errors",
@@ -43,7 +56,7 @@ _STEADY = {
     ],
     0,
 )
-_STEADY_WITHOUT_MIG = {"nvlink_links_up": 18} | dict.fromkeys(
+_STEADY_WITHOUT_MIG = {"nvlink_links_up": _LINKS} | dict.fromkeys(
     [
         "encoder_utilization_pct",
         "decoder_utilization_pct",
@@ -53,7 +66,6 @@ _STEADY_WITHOUT_MIG = {"nvlink_links_up": 18} | dict.fromkeys(
         "row_remap_failed",
         "nvlink_links_down",
         "nvlink_crc_errors",
-        "nvlink_replay_errors",
         "nvlink_recovery_errors",
     ],
     0,
@@ -100,11 +112,23 @@ class SimulatedGpu:
         }
         if not self._mig:  # As on a real board, MIG mode takes these away.
             readings |= _STEADY_WITHOUT_MIG | activity(self.load)
+            readings["nvlink_replay_errors"] = 40 + int(age / 4) if self._hot else 0
             readings["gpu_utilization_pct"] = round(100 * self.load)
             readings["memory_utilization_pct"] = round(48 * self.load)
             readings["nvlink_tx_bytes_per_second"] = round(61e9 * self.load)
             readings["nvlink_rx_bytes_per_second"] = round(59e9 * self.load)
         return readings | self._accumulate(age, readings)
+
+    def nvlinks(self, readings: dict[str, float]) -> tuple[NvLink, ...]:
+        """Spreads the totals among `readings` over the links."""
+        if self._mig:
+            return ()
+        rates = {way: readings[f"nvlink_{way}_bytes_per_second"] // _LINKS for way in ("tx", "rx")}
+        replays = {_NOISY_LINK: readings["nvlink_replay_errors"]}
+        return tuple(
+            NvLink(link, True, {"crc": 0, "replay": replays.get(link, 0), "recovery": 0}, rates)
+            for link in range(_LINKS)
+        )
 
     def _heat_and_power(self, age: float) -> dict[str, float]:
         load = self.load

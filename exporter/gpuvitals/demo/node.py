@@ -81,6 +81,7 @@ class SimulatedNode:
             sampled_at=time.time(),
             readings=readings,
             processes=tuple(processes),
+            nvlinks=gpu.nvlinks(readings),
             instances=_instances(gpu.load) if index == MIG_GPU else (),
         )
         return _with_cuda(device) if self._with_cuda else device

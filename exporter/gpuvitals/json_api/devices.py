@@ -1,6 +1,6 @@
 """The driver and the devices. Each row of the table of readings is a key of a device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import Struct
@@ -79,6 +79,13 @@ class InstanceJson(Struct):
     uuids: Annotated[Sequence[str], doc("One for each of its compute instances.")]
 
 
+class NvLinkJson(Struct):
+    link: Annotated[int, doc("As `nvidia-smi nvlink` numbers it.")]
+    up: Annotated[bool, doc("A link that has no cable or bridge is down.")]
+    errors: Annotated[Mapping[str, float], doc("Counts by kind, which depends on the generation.")]
+    bytes_per_second: Annotated[Mapping[str, float], doc("Under `tx` and `rx`, where measured.")]
+
+
 class ProcessJson(Struct):
     pid: Annotated[int, doc("As the driver reports it, normally in the host's namespace.")]
     memory_bytes: Annotated[int | None, doc("GPU memory that it holds.")]
@@ -109,6 +116,7 @@ class DeviceJson(Struct):
         Sequence[Annotated[str, one_of(XID_SOURCES)]], doc("What watches this GPU for XIDs.")
     ]
     mig_instances: Annotated[list[InstanceJson], doc("Empty unless the GPU is in MIG mode.")]
+    nvlinks: Annotated[list[NvLinkJson], doc("Empty where the driver tells nothing of them.")]
     owners: Annotated[list[OwnerJson], doc("Everyone who holds or uses the GPU.")]
     processes: Annotated[list[ProcessJson] | None, doc("Null where the list could not be read.")]
 
@@ -137,6 +145,7 @@ def device_record(device: Device, ownership: Ownership) -> DeviceJson:
         xids=[_xid(xid) for xid in device.xids],
         xid_sources=device.xid_sources,
         mig_instances=[copy_as(InstanceJson, i, **_readings(MIG_READINGS, i)) for i in instances],
+        nvlinks=[NvLinkJson(n.link, n.up, n.errors, n.bytes_per_second) for n in device.nvlinks],
         owners=[owner_record(owner) for owner in ownership.of_device.get(device.uuid, ())],
         processes=None if processes is None else [_process(p, ownership) for p in processes],
         **_state("cuda_", device.cuda),

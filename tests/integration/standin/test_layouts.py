@@ -1,11 +1,13 @@
 """The stand-in is only as good as its agreement with NVIDIA's own header."""
 
+import ctypes
 import re
 import subprocess
 
 import pytest
 
 from gpuvitals.devices.health.throttle import REASON_BITS
+from gpuvitals.devices.nvml.bindings import STRUCTURES
 from tests.support.standin import layout
 from tests.support.tools import ROOT, require_tool, unavailable
 
@@ -111,6 +113,15 @@ def test_every_struct_has_the_size_and_offsets_of_nvidias(nvidia_header, tmp_pat
     assert len(structs) >= 20
     ours = evaluate(OUR_HEADER, expressions, tmp_path)
     assert ours == evaluate(nvidia_header, expressions, tmp_path)
+
+
+def test_the_exporters_own_structures_are_nvidias(nvidia_header, tmp_path):
+    ours = {f"sizeof({name})": ctypes.sizeof(each) for name, each in STRUCTURES.items()}
+    for name, structure in STRUCTURES.items():
+        for member in (member for member, _ in structure._fields_ if member[0] != "_"):
+            ours[f"offsetof({name}, {member})"] = getattr(structure, member).offset
+            ours[f"sizeof((({name} *)0)->{member})"] = getattr(structure, member).size
+    assert ours == evaluate(nvidia_header, list(ours), tmp_path)
 
 
 def test_field_ids_gpm_ids_and_throttle_bits_are_nvidias(nvidia_header, tmp_path):

@@ -162,7 +162,8 @@ _A100 = Board(
     | (_SXM | _NVLINK_ERRORS | _pcie(4) | _heat(33, 34, None))
     | (_memory(40960, 518, 0, 40443) | _power(49680, 400))
     | (_clocks(210, 1215, 585) | _clocks(1410, 1215, 1290, "max_"))
-    | {"nvlinks": 12, "slowdown_temperature": 89, "shutdown_temperature": 92},
+    | {"nvlinks": 12, "slowdown_temperature": 89, "shutdown_temperature": 92}
+    | {"max_temperature": 85, "memory_max_temperature": 95, "bar1_total": 65536 * MIB},
     buses=(0x06,),
 )
 _GB200 = Board(
@@ -174,7 +175,7 @@ _GB200 = Board(
     | (_memory(189471, 742, 0, 188730) | _power(165930, 1200))
     | (_clocks(120, 3996, 600) | _clocks(2062, 3996, 1890, "max_"))
     | {"nvlinks": 18, "gpm_supported": 1, "fabric_health_mask": 0b10101010}
-    | {"power_violation_ns": 2_354_613_000, "fabric_health_summary": 1},
+    | {"power_violation_ns": 2_354_613_000, "fabric_health_summary": 1, "memory_unrepairable": 0},
     buses=(0x29, 0x3F, 0x9C, 0xB2),
 )
 _ADA = _ANY | _EVENT_TIMES | {"compute_major": 8, "compute_minor": 9}

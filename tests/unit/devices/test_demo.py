@@ -33,4 +33,9 @@ def test_simulated_values_are_possible_and_add_up(devices):
 @pytest.mark.parametrize(("board", "index"), [("h100", 0), ("h100-mig", MIG_GPU)])
 def test_it_has_the_readings_of_a_recorded_h100(board, index, devices, make_standin, stepped):
     recorded = stepped(make_standin(board)).settle().devices[0]
-    assert devices[index].readings.keys() == recorded.readings.keys()
+    # The demo adds what only newer drivers or older boards give, so that every panel is filled.
+    added = {"memory_unrepairable", "slowdown_temperature_celsius", "shutdown_temperature_celsius"}
+    assert devices[index].readings.keys() == recorded.readings.keys() | added
+    assert [(link.up, link.errors.keys()) for link in devices[index].nvlinks] == [
+        (link.up, link.errors.keys()) for link in recorded.nvlinks
+    ]

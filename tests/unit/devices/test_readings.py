@@ -99,8 +99,38 @@ def test_memory_temperature_survives_the_driver_naming_the_wrong_type(standin, s
     assert stepped(standin).devices[0].readings["memory_temperature_celsius"] == 37
 
 
-@pytest.mark.parametrize(("version", "seconds"), [("580.65.06", None), ("580.82.07", 7)])
-def test_renumbered_fields_are_trusted_only_on_new_drivers(version, seconds, standin, stepped):
+def test_counts_are_as_wide_as_the_header_says(standin, stepped):
+    standin.set(0, ecc_corrected=9_600_000_000, ecc_uncorrected_lifetime=2**40)
+    standin.set(0, nvlink_tx_kib=2**54, clock_events=1 << 40 | 0x20)
+    node = stepped(standin)
+    scrape = node.metrics()
+    assert scrape.value("gpuvitals_ecc_errors_total", kind="corrected") == 9_600_000_000
+    assert scrape.value("gpuvitals_ecc_lifetime_errors_total", kind="uncorrected") == 2**40
+    assert scrape.value("gpuvitals_nvlink_bytes_total", direction="tx") == 2**64
+    assert scrape.value("gpuvitals_throttle_active", reason="sw_thermal") == 1
+    assert not node.devices[0].rejected
+
+
+@pytest.mark.parametrize("has_version", [0, 1])
+def test_unrepairable_memory_is_read_in_both_of_nvidias_layouts(has_version, standin, stepped):
+    standin.set(0, memory_unrepairable=0, unrepairable_has_version=has_version)
+    node = stepped(standin)
+    assert node.devices[0].readings["memory_unrepairable"] == 0
+    standin.set(0, memory_unrepairable=1)
+    standin.emit_xid(0, 64)
+    assert node.sample().readings["memory_unrepairable"] == 1, "an XID has it read at once"
+
+
+def test_a_jetsons_uuid_is_spelled_as_cuda_spells_it(standin, stepped):
+    standin.set(0, uuid=standin.gpus[0].uuid.removeprefix("GPU-"))
+    assert stepped(standin).devices[0].uuid == standin.gpus[0].uuid
+
+
+@pytest.mark.parametrize(
+    ("version", "seconds"),
+    [("570.148.08", None), ("575.51.03", 7), ("580.65.06", 7), ("580.82.07", 7)],
+)
+def test_throttle_times_are_read_under_each_drivers_own_ids(version, seconds, standin, stepped):
     standin.set_driver_version(version)
     standin.set(0, hw_thermal_ns=7 * 10**9)
     assert stepped(standin).devices[0].readings.get("throttle_hw_thermal_seconds") == seconds

@@ -44,6 +44,16 @@ def test_every_xid_between_two_samples_is_counted_on_its_own_gpu(make_standin, s
     assert [device.health.state for device in node.devices] == ["ok", "failed"]
 
 
+@pytest.mark.parametrize("receivers", [[0], [0, 1, 2]])
+def test_an_event_counts_once_for_the_gpu_that_it_names(receivers, make_standin, stepped):
+    standin = make_standin(gpus=3)
+    node = stepped(standin)
+    standin.emit_xid(1, 79, to=receivers)
+    standin.fault(gpu=1, error=15)
+    scrape = node.scrape()
+    assert [counts(scrape, gpu=gpu) for gpu in range(3)] == [{}, {79: 1}, {}]
+
+
 def test_an_xid_from_both_sources_counts_once_and_one_from_the_log_alone_too(
     standin, stepped, kmsg
 ):

@@ -169,7 +169,7 @@ READINGS = (
         "fabric_health_summary",
         (NvmlCall(FABRIC, part="summary"),),
         (1, 255),
-        "gpuvitals_fabric_health_summary",
+        "gpuvitals_fabric_health_status",
         "The driver's own view of the fabric: 1 healthy, 2 unhealthy, 3 limited capacity.",
     ),
 )

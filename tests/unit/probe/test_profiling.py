@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import queue
 import random
 import sys
 import threading
@@ -20,35 +21,41 @@ TORCH = "/venv/site-packages/torch"
 
 
 def test_no_variable_of_a_sampled_thread_outlives_its_function():
-    """With the GIL changing hands at every chance, a walk in Python fails this at once."""
-    outlived, ending = [], threading.Event()
+    """The GIL may change hands at any bytecode of the sampler. Here it does so at each."""
+    outlived, turns, inside = [], queue.SimpleQueue(), queue.SimpleQueue()
 
     class Tensor:
         pass
 
     def forward():
         activation = Tensor()
-        for _ in range(5):
-            pass
-        return weakref.ref(activation)
+        inside.put(True)
+        return weakref.ref(activation), turns.get()
 
     def train():
-        while not ending.is_set():
-            outlived.extend(filter(None, [forward()() is not None]))
+        goes_on = True
+        while goes_on:
+            activation, goes_on = forward()
+            outlived.append(activation() is not None)
 
-    trainer, interval, seen = threading.Thread(target=train), sys.getswitchinterval(), set()
-    sys.setswitchinterval(1e-6)
+    def hand_over(frame, event, argument):
+        frame.f_trace_opcodes = True
+        turns.put(True)
+        inside.get()
+        return hand_over
+
+    trainer, tracer = threading.Thread(target=train), sys.gettrace()
     trainer.start()
+    inside.get()
+    sys.settrace(hand_over)
     try:
-        for attempt in itertools.count():
-            seen.update(code.co_name for code, _, _ in stacks.positions(trainer.ident))
-            if attempt > 5000 and "forward" in seen:
-                break
+        stack = stacks.positions(trainer.ident)
     finally:
-        ending.set()
+        sys.settrace(tracer)
+        turns.put(False)
         trainer.join()
-        sys.setswitchinterval(interval)
-    assert outlived == []
+    assert [code.co_name for code, _, _ in stack[:2]] == ["forward", "train"]
+    assert set(outlived) == {False}
     assert stacks.positions(trainer.ident) == []
 
 
@@ -172,7 +179,7 @@ class Clock:
 
 def shares(sample, batches=2000):
     counts = Counter()
-    for batch in itertools.islice(schedule.batches(sample), batches):
+    for batch in itertools.islice(schedule.batches(sample, str), batches):
         counts.update(batch.counts)
     return {site: count / counts.total() for site, count in counts.items()}
 
@@ -199,10 +206,10 @@ def test_native_code_that_holds_the_gil_gets_its_true_share_too(monkeypatch):
 def test_a_suspension_counts_for_little(monkeypatch):
     clock = Clock(monkeypatch)
     monkeypatch.setattr(schedule, "sleep", lambda _: clock.sleep(86400))
-    assert next(schedule.batches(lambda _: None)).samples < 5 * schedule.SAMPLES_PER_SECOND
+    assert next(schedule.batches(str, str)).samples < 5 * schedule.SAMPLES_PER_SECOND
 
 
 def test_without_the_gil_nothing_is_sampled(monkeypatch):
     monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
     with pytest.raises(UnavailableError, match="without the GIL"):
-        next(schedule.batches(pytest.fail))
+        next(schedule.batches(pytest.fail, str))

@@ -17,7 +17,7 @@ from gpuvitals.util.text import printable
 
 _Small = Annotated[int, Meta(ge=0, lt=2**31)]
 _Frames = Annotated[list[tuple[_Small, _Small, _Small]], Meta(max_length=profile.MAX_FRAMES)]
-_MAX_STACKS = 32  # A batch has about ten samples.
+_MAX_STACKS = 32  # A batch has about eight samples.
 
 
 class _Note(Struct):

@@ -15,7 +15,7 @@ from typing import Any
 from ..descriptors import above_standard_streams
 from ..formats import layout, profile
 from ..formats.proc_stat import parse_stat
-from ..stacks import positions
+from ..stacks import Position, positions
 from . import schedule
 from .sites import Sites
 
@@ -40,15 +40,15 @@ class WorkerProfiler:
         rate = schedule.SAMPLES_PER_SECOND * min(len(slots) / worker.num_workers, 1)
         try:
             path = self._page_of_parent()
-            for samples, counts in schedule.batches(self._sample, rate):
+            for samples, counts in schedule.batches(self._sample, self._sites.of_worker, rate):
                 if counts:  # The workers of a loader that is not in use would only dilute the rest.
                     note = profile.batch(counts, at=time.monotonic_ns(), samples=samples)
                     _write(path, slot, layout.pack_note(note))
         except OSError:  # The parent is not watched, or has ended. It warns of its own troubles.
             return
 
-    def _sample(self, gil_was_free: bool) -> profile.Site | None:
-        return self._sites.of_worker(positions(self._thread))
+    def _sample(self, gil_was_free: bool) -> list[Position]:
+        return positions(self._thread)
 
     def _page_of_parent(self) -> str:
         pid = getattr(multiprocessing.parent_process(), "pid", 0)

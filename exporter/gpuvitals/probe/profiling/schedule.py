@@ -6,14 +6,16 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from time import monotonic, sleep
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..formats.profile import Site
 from ..parts import UnavailableError
 
-SAMPLES_PER_SECOND = 5.0
+SAMPLES_PER_SECOND = 4.0
 BATCH_SECONDS = 2.0
 _FIRST_BATCH_SECONDS = 0.25  # They then double, because a loader's workers may not live long.
+
+Sample = TypeVar("Sample")
 
 
 class Batch(NamedTuple):
@@ -22,7 +24,9 @@ class Batch(NamedTuple):
 
 
 def batches(
-    sample: Callable[[bool], Site | None], rate: float = SAMPLES_PER_SECOND
+    sample: Callable[[bool], Sample],
+    site_of: Callable[[Sample], Site | None],
+    rate: float = SAMPLES_PER_SECOND,
 ) -> Iterator[Batch]:
     """Sleeps between samples. `sample` is told whether the GIL was free when it fell due.
 
@@ -40,18 +44,20 @@ def batches(
     now = monotonic()
     due, seconds = now + gap(), _FIRST_BATCH_SECONDS
     while True:
-        ends_at, samples = now + seconds, 0
-        counts: dict[Site, int] = {}
+        ends_at, samples = now + seconds, []
         while now < ends_at:
             sleep(max(due - monotonic(), 0))
             now = monotonic()
-            site = sample(now - due < sys.getswitchinterval())
+            taken = sample(now - due < sys.getswitchinterval())
             # A process that was suspended has not spent that time where it stood.
             due, weight = max(due, now - BATCH_SECONDS) + gap(), 1
             while due <= now:
                 due, weight = due + gap(), weight + 1
-            samples += weight
-            if site is not None:
+            samples.append((taken, weight))
+        # Most of the cost is that of cold caches, so doing these together halves theirs.
+        counts: dict[Site, int] = {}
+        for taken, weight in samples:
+            if site := site_of(taken):
                 counts[site] = counts.get(site, 0) + weight
-        yield Batch(samples, counts)
+        yield Batch(sum(weight for _, weight in samples), counts)
         seconds = min(2 * seconds, BATCH_SECONDS)

@@ -11,12 +11,13 @@ from ..formats import profile
 from ..formats.layout import Header, Phase
 from ..page import PageWriter
 from ..process import Process
-from ..stacks import positions
+from ..stacks import Position, positions
 from . import schedule
 from .sites import Sites
 
 PART = "profile"
-_PHASE, _LOADER, _DEVICES = int(Header.PHASE), int(Phase.LOADER), int(Header.DEVICES)
+_PHASE = int(Header.PHASE)
+_Sample = tuple[list[Position], int, bool]
 
 
 class Profiler:
@@ -36,7 +37,7 @@ class Profiler:
 
     def _run(self) -> None:
         slots = itertools.cycle(profile.THREAD_SLOTS)
-        for samples, counts in schedule.batches(self._sample):
+        for samples, counts in schedule.batches(self._sample, self._site_of):
             if self._ending.is_set():
                 return
             steps = self._page.words[Header.STEPS]
@@ -44,10 +45,13 @@ class Profiler:
             self._page.write_note(next(slots), note)
             self.cost = time.thread_time_ns()
 
-    def _sample(self, gil_was_free: bool) -> profile.Site | None:
+    def _sample(self, gil_was_free: bool) -> _Sample:
         stack = [] if self._ending.is_set() else positions(self._process.training_thread)
+        return stack, self._page.words[_PHASE], gil_was_free
+
+    def _site_of(self, sample: _Sample) -> profile.Site | None:
+        stack, phase, gil_was_free = sample
         if not stack:
             return None
-        words = self._page.words
-        in_loader, on_gpu = words[_PHASE] == _LOADER, words[_DEVICES] > 0
-        return self._sites.of_training_thread(stack, in_loader, on_gpu, gil_was_free)
+        on_gpu = self._page.words[Header.DEVICES] > 0
+        return self._sites.of_training_thread(stack, phase == Phase.LOADER, on_gpu, gil_was_free)

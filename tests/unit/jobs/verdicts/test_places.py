@@ -11,8 +11,10 @@ from gpuvitals.jobs.verdicts.places import wanting_profiles, with_place
 from gpuvitals.jobs.verdicts.profiles import Batch, ProfileTracker, Site
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, RankState
 from gpuvitals.probe.formats.profile import Activity
+from gpuvitals.probe.profiling.schedule import BATCH_SECONDS, SAMPLES_PER_SECOND
 
 SEEDS = range(40)
+PER_BATCH = round(SAMPLES_PER_SECOND * BATCH_SECONDS)
 LIBRARY = "/venv/site-packages/PIL/Image.py"
 
 
@@ -51,10 +53,10 @@ class Rank:
         return self
 
     def batch(self, mix, of_worker):
-        counts = Counter(self.random.choices(list(mix), list(mix.values()), k=10))
+        counts = Counter(self.random.choices(list(mix), list(mix.values()), k=PER_BATCH))
         del counts[IDLE]
         sites = (tuple(counts), tuple(counts.values()))
-        return Batch(self.at, of_worker, int(self.steps), 10, *sites)
+        return Batch(self.at, of_worker, int(self.steps), PER_BATCH, *sites)
 
     def state(self):
         state = RankState(self.number, profile=self.tracker.profile(), **self.fields)
@@ -91,8 +93,8 @@ def test_what_only_the_late_rank_runs_is_named_with_its_line_caller_and_shares()
     hits = next(place.samples.recent for place in share if place.frame.function == "augment")
     assert verdict.location == Frame("/job/train.py", 11, "augment")
     assert verdict.evidence == (
-        f"rank 1 is in augment (train.py:11), called from main (train.py:19), in {hits}% of 100 "
-        "stack samples, against 0% on ranks 0, 2",
+        f"rank 1 is in augment (train.py:11), called from main (train.py:19), in {hits / 80:.0%} of "
+        "80 stack samples, against 0% on ranks 0, 2",
     )
 
 

@@ -38,7 +38,9 @@ def largest_loss(
             return _with_others(steady, others)
     if largest is None:
         return None
-    total = sum(loss.ratio for loss in losses)
+    total, rest = sum(loss.ratio for loss in losses), [x for x in losses if x is not largest]
+    if largest.ranks is None and (previous.state, previous.cause) == ("slow", largest.cause):
+        largest = largest._replace(ranks=())  # It was spread, until a rank is shown to be at fault.
     is_slow = total >= rules.slow_share * (rules.still_slow if previous.state == "slow" else 1)
     if largest.ranks and largest.cause != "stage":
         share = rules.still_late if largest.ranks[0] in previous.ranks else 1
@@ -48,7 +50,7 @@ def largest_loss(
             return None
     elif not is_slow:
         return None
-    return _with_others(_verdict(largest, ranks), [loss for loss in losses if loss is not largest])
+    return _with_others(_verdict(largest, ranks), rest)
 
 
 def _is_told_by(steady: Verdict, loss: CurrentLoss) -> bool:

@@ -106,7 +106,10 @@ class CostLog:
         usual = self._without_retries[timed]
         if retries == 0:
             usual.append(rest)
-        return max(rest - statistics.median_low(usual), 0) if retries > 0 and usual else 0
+        if retries <= 0 or not usual:
+            return 0
+        # Many of those steps were long too, because another rank retried in them.
+        return max(rest - sorted(usual)[len(usual) // 4], 0)
 
 
 def mean_seconds(costs: Iterable[StepCost], part: str) -> float:

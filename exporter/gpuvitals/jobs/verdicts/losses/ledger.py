@@ -17,7 +17,9 @@ from gpuvitals.jobs.verdicts.state import RankState
 
 _WORTH_NAMING = 0.01  # Of the time.
 _WORTH_LISTING = 0.001
+_CALM_RATIO, _CALM_SLICES = 0.05, 8
 _ENOUGH_DELAYS = 24
+_BOOK_EVERY = 3  # Slices.
 _MAX_UNBOOKED = 30  # Slices wait so long for it to become clear who was late in them.
 _STALE_SECONDS, _STALE_SLICES = 30.0, 10
 _NOT_TRAINING = ("hung", "suspended")  # That time is counted as an activity of its own.
@@ -47,7 +49,7 @@ class Ledger:
         self._now = NO_LOSSES
         self._slicer, self._detector = Slicer(rules.warm_up_steps), SlowdownDetector(rules)
         self._slices: deque[Slice] = deque(maxlen=WINDOWS[-1])
-        self._unbooked = self._slowdown_booked_through = self._size = 0
+        self._unbooked = self._unassessed = self._slowdown_booked_through = self._size = 0
         self._seconds = 0.0
         self._lost: defaultdict[Cause, Tally] = defaultdict(Tally)
         self._blamed: defaultdict[Cause, Counter[int]] = defaultdict(Counter)
@@ -62,10 +64,11 @@ class Ledger:
         for part in new:
             self._add(part)
         has_ended = all(rank.ended for rank in ranks)
-        if self._unbooked and (new or has_ended):
+        if (new and self._unbooked >= _BOOK_EVERY) or (has_ended and self._unbooked):
             self._book_work(has_ended or self._unbooked > _MAX_UNBOOKED)
-        if new:
-            self._now = self._current()
+        self._unassessed += len(new)
+        if new and (self._unassessed >= _CALM_SLICES or not self._is_calm(new)):
+            self._now, self._unassessed = self._current(), 0
 
     def current(self, now: float) -> CurrentLosses:
         """Nothing once the steps are old, since no verdict may rest on those."""
@@ -94,6 +97,13 @@ class Ledger:
             if tally.seconds >= _WORTH_LISTING
         ]
         return tuple(sorted(found, key=lambda loss: -loss.seconds))
+
+    def _is_calm(self, new: list[Slice]) -> bool:
+        """A job that loses next to nothing is assessed less often, which saves most of the cost."""
+        known = sum(loss.ratio for loss in self._now.found) + self._now.early_ratio
+        earlier = self._slices[-min(WINDOWS[1], len(self._slices))]
+        is_as_fast = new[-1].plain_step < earlier.plain_step * (1 + _CALM_RATIO)
+        return is_as_fast and max(known, 1 - _plain_share(new)) < _CALM_RATIO
 
     def _ratio(self, seconds: float) -> float:
         return seconds / max(self._seconds, seconds)
@@ -233,7 +243,8 @@ class Ledger:
         grown, parts = found.now - found.before, slices[-WINDOWS[0] :]
         steps, seconds = sum(part.steps for part in parts), sum(part.seconds for part in parts)
         # Other losses are estimates in part, and their errors must not pass for a slowdown.
-        if grown < (seconds / steps - found.now) / 4:
+        uneven = sum(part.lost_to("compute") for part in parts) / steps
+        if grown < max((seconds / steps - found.now) / 4, uneven):
             return
         since = max(found.since_step, self._slowdown_booked_through + 1)
         self._book("slowdown", grown * sum(p.steps for p in slices if p.last_step >= since))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 _KEPT_RANKS = 256
 _MOST_OF_THE_LOSS = 0.7
 _OTHERS_SHARE = 0.15  # The mean of the other ranks, over the least of the culprits.
-_CHANCE = 0.004
+_CHANCE = 0.01
 
 
 @dataclass(slots=True)
@@ -65,14 +65,18 @@ class Tally:
             others = (self.blamed - theirs) / (among - count)
             is_most = theirs >= (0.5 if is_named else _MOST_OF_THE_LOSS) * self.blamed
             if is_most and others < _OTHERS_SHARE * (2 if is_named else 1) * least:
-                is_sure = is_named or by_chance_too or self._is_beyond_chance(count, among)
+                is_sure = is_named or by_chance_too or self._is_beyond_chance(theirs, count, among)
                 return tuple(rank for rank, _ in worst[:count]) if is_sure else None
         return ()
 
-    def _is_beyond_chance(self, count: int, among: int) -> bool:
-        """Whether delays that fall on any rank alike could well have fallen on so few."""
-        ways = math.log(math.comb(among, count))
-        return ways + self.delays * math.log(count / among) < math.log(_CHANCE)
+    def _is_beyond_chance(self, theirs: float, count: int, among: int) -> bool:
+        """Whether delays that strike any rank alike would seldom favour any few so much.
+
+        The chance is Chernoff's bound for one set of ranks, times the number of such sets.
+        """
+        share, fair = min(theirs / self.blamed, 1 - 1e-9), count / among
+        surprise = share * math.log(share / fair) + (1 - share) * math.log((1 - share) / (1 - fair))
+        return math.log(math.comb(among, count)) - self.delays * surprise < math.log(_CHANCE)
 
 
 def summed(tallies: Iterable[Tally | None]) -> Tally:

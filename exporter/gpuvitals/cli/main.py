@@ -20,6 +20,7 @@ COMMANDS = {
     "jobs": "List running and ended jobs, worst first.",
     "report": "Give the account of one job, or of two side by side.",
     "top": "Watch GPUs and jobs in the terminal.",
+    "check": "Tell whether this node is fit for jobs, by the exit status.",
     "doctor": "Check what works on this machine, and how to mend what does not.",
     "capture": "Print this machine's driver answers, masked, for a bug report.",
     "install-probe": "Copy the probe into a folder, for an init container.",

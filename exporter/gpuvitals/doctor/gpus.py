@@ -10,11 +10,13 @@ from gpuvitals.devices.model import Device, Driver, SourceState
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, OUT_OF_RANGE
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
+from gpuvitals.doctor.node import check_node
+from gpuvitals.node.monitor import live_node_monitor
+from gpuvitals.sampling.assembly import QUICK_INTERVAL, settled_snapshot
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 
 _SECONDS_TO_START = 30.0
-_FELL_OFF_THE_BUS = 79  # An XID.
 _REPORT = "Please report it, with the output of `gpuvitals capture`."
 _RESET = "Drain the GPU and reset it; if the fault returns, have the board checked."
 # For the reasons whose own sentence does not end in a remedy.
@@ -46,23 +48,21 @@ def check_gpus(settings: Settings) -> Iterator[Finding]:
         settings,
         embedded=True,
         cuda_memory="off" if settings.cuda_memory == "off" else "auto",
-        sample_interval=min(settings.sample_interval, 1.0),
+        sample_interval=QUICK_INTERVAL,
     )
     cuda = None if settings.cuda_memory == "off" else CudaMonitor(settings)
-    with Sampler(settings, LocalNode(settings), cuda=cuda) as sampler:
+    gpus = LocalNode(settings)
+    node = live_node_monitor(settings, gpus.hardware_log)
+    with Sampler(settings, gpus, cuda=cuda, node=node) as sampler:
         sampler.wait_ready(_SECONDS_TO_START + 3 * settings.sample_timeout)
-        snapshot, cuda_state = sampler.latest, cuda.state if cuda else None
+        snapshot, cuda_state = settled_snapshot(sampler), cuda.state if cuda else None
     yield _driver(snapshot.driver, len(snapshot.devices))
-    if not snapshot.driver.state.available:
-        return
-    yield _cuda(cuda_state)
-    for address, xids in snapshot.driver.stray_xids.items():
-        if any(xid.code == _FELL_OFF_THE_BUS for xid in xids):
-            text = "the kernel log says that it fell off the bus, and the driver does not list it"
-            yield broken(f"GPU at {address}", text, "Reboot the node; then check its seating.")
-    told: dict[tuple[str, ...], str] = {}
-    for device in snapshot.devices:
-        yield from _gpu(device, told, cuda_works=bool(cuda_state and cuda_state.available))
+    if snapshot.driver.state.available:
+        yield _cuda(cuda_state)
+        told: dict[tuple[str, ...], str] = {}
+        for device in snapshot.devices:
+            yield from _gpu(device, told, cuda_works=bool(cuda_state and cuda_state.available))
+    yield from check_node(snapshot, settings.sysfs)
 
 
 def _fault(subject: str, state: SourceState) -> Finding:
@@ -128,6 +128,6 @@ def _gpu(device: Device, told: dict[tuple[str, ...], str], cuda_works: bool) -> 
 
 def _ailment(subject: str, reason: HealthReason) -> Finding:
     text, remedy = reason.detail, _HEALTH_REMEDIES.get(reason.code, _RESET)
-    if reason.code.endswith("_xid"):  # Its second sentence is the code's own action.
+    if reason.code.endswith("_xid") or reason.code.startswith("pcie_"):  # It has its own remedy.
         text, _, remedy = reason.detail.partition(". ")
     return (broken if reason.state == "failed" else warning)(subject, text, remedy)

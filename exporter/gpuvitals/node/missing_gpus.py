@@ -69,8 +69,11 @@ def count_gpus(
         for address in sorted(absent)
         for what in [dead.get(address, "is on the PCI bus, but the driver cannot use it")]
     ]
-    unnamed = NodeFault("gpu_missing", FAILED, "", f"{tally}. {_REMEDY}")
-    return GpuCount(expected, found, faults or [unnamed])
+    return GpuCount(expected, found, faults or [too_few(found, expected)])
+
+
+def too_few(found: int, expected: int) -> NodeFault:
+    return NodeFault("gpu_missing", FAILED, "", f"{found} of {expected} GPUs found. {_REMEDY}")
 
 
 def _some_are_hidden(

@@ -13,6 +13,7 @@ from gpuvitals.host.scanner import HostScan, HostScanner, HostSource
 from gpuvitals.node.memory import NodeMemory
 from gpuvitals.node.missing_gpus import count_gpus, kernel_gpus
 from gpuvitals.node.model import FAILED, LinkEvent, Node, NodeFault, Port
+from gpuvitals.node.nvlinks import NvLinkWatch
 from gpuvitals.node.pcie import PcieFinding, PcieWatch
 from gpuvitals.node.ports import PortWatch
 from gpuvitals.node.switches import switch_events, switch_faults
@@ -24,10 +25,7 @@ _log = logging.getLogger(__name__)
 _SCAN_SAMPLES = 5
 _PATIENCE_SAMPLES = 15  # NVML is asked for a GPU's link and P-state every ten.
 # With these no job can use a GPU either. The others, such as no permission, may be only our own.
-_BROKEN_DRIVER = (
-    *("driver_not_loaded", "version_mismatch", "driver_error"),
-    *("hung", "crashed", "lost", "reset_required"),
-)
+_BROKEN_DRIVER = ("version_mismatch", "driver_error", "hung", "crashed", "lost", "reset_required")
 
 
 def live_node_monitor(settings: Settings, log: HardwareLog) -> "NodeMonitor":
@@ -54,6 +52,7 @@ class NodeMonitor:
         self._memory, self._device_files = memory or NodeMemory(), device_files
         self._ports = PortWatch(self._memory, settings.rdma_exclude)
         self._pcie = PcieWatch(_PATIENCE_SAMPLES * min(settings.sample_interval, 1.0))
+        self._nvlinks = NvLinkWatch()
         self._first_scan_due: float | None = None
         self._logged: set[tuple[str, str]] = set()
 
@@ -91,7 +90,7 @@ class NodeMonitor:
             pci=scan.pci,
             ports=ports,
             switch_errors=tuple(self._log.switch_errors.values()),
-            events=(*events, *switch_events(self._log, now)),
+            events=(*events, *self._nvlinks.events(devices, now), *switch_events(self._log, now)),
             pending=scanned is None and now < self._first_scan_due,
             suspect=self._pcie.suspect,
         )
@@ -110,9 +109,7 @@ class NodeMonitor:
             node = Node(
                 unknown_because=f"no GPU readings: {state.detail}", expected_gpus=due or None
             )
-            # On a machine that has no GPU, a driver that is not loaded is no fault.
-            has_gpus = due or devices or state.reason != "driver_not_loaded"
-            if state.reason not in _BROKEN_DRIVER or not has_gpus:
+            if not _driver_is_broken(state.reason, bool(due or devices), scan):
                 return node
             dead = "".join(f" {g.pci_bus_id} {g.what}." for g in self._log.dead_gpus.values())
             detail = f"No GPU can be used: {state.detail}.{dead}"
@@ -132,6 +129,13 @@ class NodeMonitor:
             if (fault.code, fault.component) not in self._logged:
                 _log.warning("the node is %s: %s", fault.state, fault.detail)
         self._logged = {(fault.code, fault.component) for fault in faults}
+
+
+def _driver_is_broken(reason: str | None, has_gpus: bool, scan: HostScan) -> bool:
+    if reason == "library_not_found":  # If the module is loaded, only our container may lack it.
+        bound = any(device.driver == "nvidia" for device in scan.pci.values())
+        return has_gpus and not (bound or scan.driver_gpus)
+    return has_gpus if reason == "driver_not_loaded" else reason in _BROKEN_DRIVER
 
 
 def _of_gpus(devices: Sequence[Device], links: Sequence[PcieFinding]) -> Iterator[NodeFault]:

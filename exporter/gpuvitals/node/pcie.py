@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 from gpuvitals.devices.model import Device
@@ -11,7 +12,8 @@ from gpuvitals.node.rises import Rises
 
 _BUSY_PERCENT = 10
 _AWAKE_STATE = 2  # In a higher P-state the GPU saves power, and may slow or narrow its link.
-_CORRECTABLE_PER_MINUTE = 60
+_CORRECTED_PER_MINUTE = 60
+_REPLAYS = "replays"  # NVML counts these even where the kernel has no AER.
 _REMEDY = "Check the slot and riser."
 _KINDS = {NIC: "the network adapter", BRIDGE: "the PCIe bridge", GPU: "the GPU"}
 
@@ -54,7 +56,7 @@ class PcieWatch:
         self._patience = patience
         self._shortfalls: defaultdict[tuple[str, str], _Shortfall] = defaultdict(_Shortfall)
         self._errors: defaultdict[tuple[str, str], Rises] = defaultdict(Rises)
-        self._noisy_at: dict[str, float] = {}
+        self._noisy_at: dict[tuple[str, str], float] = {}
         self.suspect = False
 
     def update(
@@ -73,8 +75,14 @@ class PcieWatch:
             if "vfio" in place.driver or not (address in gpus or place.model):
                 continue
             name = names.get(address) or f"{_KINDS.get(place.kind, 'the NVSwitch')} at {address}"
-            self._observe_link(place, gpus.get(address), now)
-            pairs = [*self._from_link(address, name), *self._from_errors(place, name, now)]
+            gpu, counts = gpus.get(address), place.errors
+            if gpu and "pcie_replays" in gpu.readings:
+                counts = {**counts, _REPLAYS: int(gpu.readings["pcie_replays"])}
+            self._observe_link(place, gpu, now)
+            pairs = [
+                *self._from_link(address, name),
+                *self._from_errors(address, counts, name, now),
+            ]
             if pairs:
                 behind = [place, *(each for each in pci.values() if address in each.bridges)]
                 concerned = tuple(each.pci_bus_id for each in behind if each.pci_bus_id in gpus)
@@ -113,34 +121,28 @@ class PcieWatch:
                 )
 
     def _from_errors(
-        self, place: PciDevice, name: str, now: float
+        self, address: str, counts: Mapping[str, int], name: str, now: float
     ) -> Iterator[tuple[NodeFault | None, LinkEvent | None]]:
-        address, link = place.pci_bus_id, f"the PCIe link of {name}"
-        for severity, count in place.errors.items():
-            rises = self._errors[address, severity]
-            rose = rises.observe(count, now)
-            if not count and not rises.total:
-                continue
-            state, recent = None, rises.within(RECENT_SECONDS, now)
-            text = f"{recent} {severity} errors in 15 minutes"
-            if severity == "fatal":
-                state = FAILED if recent else DEGRADED
-                text = text if recent else f"{count} fatal errors since boot"
-            elif severity == "nonfatal":  # Many sound machines count a few while they boot.
-                state = DEGRADED if recent else None
-            else:
-                if rose and rises.within(60, now) > _CORRECTABLE_PER_MINUTE:
-                    self._noisy_at[address] = now
-                noisy = now - self._noisy_at.get(address, now - RECENT_SECONDS) < RECENT_SECONDS
-                state = DEGRADED if noisy else None
-            detail = f"The PCIe link of {name} had {text}. {_REMEDY}"
-            what = f"counted {rises.burst} {severity} errors"
-            kind = "down" if severity == "fatal" else "errors"
-            event = LinkEvent(kind, link, what, rises.burst_began_at, rises.last_at, rises.burst)
-            yield (
-                NodeFault("pcie_errors", state, name, detail) if state else None,
-                event if rises.total else None,
-            )
+        for kind, count in counts.items():
+            rises = self._errors[address, kind]
+            if rises.observe(count, now) and rises.within(60, now) > _CORRECTED_PER_MINUTE:
+                self._noisy_at[address, kind] = now
+            noun = kind if kind == _REPLAYS else f"{kind} errors"
+            recent = rises.within(RECENT_SECONDS, now)
+            noisy = recent and now - self._noisy_at.get((address, kind), -inf) < RECENT_SECONDS
+            fault = event = None
+            # Many sound machines count a few nonfatal errors while they boot.
+            if noisy or (kind == "nonfatal" and recent) or (kind == "fatal" and count):
+                state = FAILED if kind == "fatal" and recent else DEGRADED
+                text = f"{recent} {noun} in 15 minutes" if recent else f"{count} {noun} since boot"
+                detail = f"The PCIe link of {name} had {text}. {_REMEDY}"
+                fault = NodeFault("pcie_errors", state, name, detail)
+            if rises.total:
+                link, what = f"the PCIe link of {name}", f"counted {rises.burst} {noun}"
+                trouble = "down" if kind == "fatal" else "errors"
+                event = LinkEvent(trouble, link, what, *rises.span, rises.burst)
+            if fault or event:
+                yield fault, event
 
 
 def _gpu_link(gpu: Device, link: PciLink) -> dict[str, tuple[float | None, float | None, bool]]:

@@ -161,7 +161,7 @@ def _events(port: RdmaPort, history: _History, due: float | None) -> Iterator[Li
         if rises.total and name not in _NO_EVIDENCE:
             kind = "errors" if BY_NAME[name].physical else "retries"
             what = f"counted {rises.burst} {name}"
-            yield event(kind, what, rises.burst_began_at, rises.last_at, errors=rises.burst)
+            yield event(kind, what, *rises.span, errors=rises.burst)
 
 
 def _down(port: RdmaPort) -> str:

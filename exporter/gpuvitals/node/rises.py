@@ -15,6 +15,11 @@ class Rises:
         self._value: int | None = None
         self._buckets: deque[tuple[float, int]] = deque()
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """When the latest burst began and ended."""
+        return self.burst_began_at, self.last_at
+
     def observe(self, value: int, now: float) -> int:
         """Returns the rise since the last value. A counter that was cleared has not risen."""
         rise = 0 if self._value is None else max(value - self._value, 0)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from gpuvitals.devices.cuda.monitor import CudaMonitor
@@ -12,6 +13,9 @@ from gpuvitals.sampling.sampler import ReportSink, Sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.attribution import Attributor
+
+QUICK_INTERVAL = 0.1  # For a command that samples only until it can answer.
+_SECONDS_FOR_LINKS = 3.0  # At that interval, a slow link is confirmed in half of this.
 
 _shared: list[tuple[Settings, Sampler]] = []
 _sharing = threading.Lock()
@@ -34,6 +38,14 @@ def health_sampler(settings: Settings) -> Sampler:
     """Builds a sampler of the node's health alone, which opens no CUDA context."""
     gpus = LocalNode(settings)
     return Sampler(settings, gpus, node=live_node_monitor(settings, gpus.hardware_log))
+
+
+def settled_snapshot(sampler: Sampler) -> Snapshot:
+    """The latest snapshot, once a PCIe link that looks slow has had time to prove it."""
+    deadline = time.monotonic() + _SECONDS_FOR_LINKS
+    while (snapshot := sampler.latest).node.suspect and time.monotonic() < deadline:
+        time.sleep(QUICK_INTERVAL)
+    return snapshot
 
 
 def device_sampler(settings: Settings, ordinal: int) -> Sampler:

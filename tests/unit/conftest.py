@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.exporter import isolated_env
 from tests.support.pages import Bench
+from tests.support.tools import free_port
 
 
 @pytest.fixture
@@ -17,7 +18,9 @@ def bench(tmp_path):
 
 @pytest.fixture
 def env(tmp_path):
-    return {**os.environ, **isolated_env(tmp_path), "OMP_NUM_THREADS": "1"}
+    """`run` asks the exporter at its listen address, which must not be this machine's own."""
+    address = {"GPUVITALS_WEB_LISTEN_ADDRESS": f"127.0.0.1:{free_port()}"}
+    return {**os.environ, **isolated_env(tmp_path), **address, "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture

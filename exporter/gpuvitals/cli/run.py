@@ -72,8 +72,7 @@ def run(args: argparse.Namespace) -> int:
     exporter = None if args.no_serve else _serve(settings, args.quiet)
     status = command.wait()
     try:
-        may_linger = status != 0 or (exporter is not None and exporter.is_serving)
-        lines = _summary(settings, environ, may_linger, blame=not command.was_told_to_end)
+        lines = _wind_up(settings, environ, exporter, status, blame=not command.was_told_to_end)
     except Exception as error:
         lines = [f"no summary: {error!r}"]
     if exporter is not None:
@@ -156,19 +155,28 @@ def _serve(settings: Settings, quiet: bool) -> EmbeddedExporter | None:
         return None
 
 
-def _summary(
-    settings: Settings, environ: dict[str, str], may_linger: bool, blame: bool
+def _wind_up(
+    settings: Settings,
+    environ: dict[str, str],
+    exporter: EmbeddedExporter | None,
+    status: int,
+    blame: bool,
 ) -> list[str]:
+    """Leaves the reports of this run's jobs, and returns their summary."""
     from gpuvitals.probe.formats.layout import page_folder
 
     folder = page_folder(environ)
     if not (os.path.isdir(folder) and os.listdir(folder)):
         return []
     from gpuvitals.launcher.closing import closing_jobs
+    from gpuvitals.launcher.final_report import keep_reports
     from gpuvitals.ui.summary import describe
 
+    may_linger = status != 0 or (exporter is not None and exporter.is_serving)
     jobs = closing_jobs(settings, folder, environ["GPUVITALS_RUN_ID"], may_linger)
-    return list(describe(jobs, blame))
+    if exporter is not None:
+        exporter.stop()  # It writes its last reports as it ends.
+    return list(describe(jobs, blame, keep_reports(jobs, settings))) if jobs else []
 
 
 def _say(*lines: str) -> None:

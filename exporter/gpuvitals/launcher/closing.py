@@ -24,7 +24,9 @@ LINGER = 3.0
 def closing_jobs(settings: Settings, folder: str, run_id: str, may_linger: bool) -> list[Job]:
     """This run's jobs, with their whole life as the window. Also removes pages past retention."""
     logging.disable()  # Bad pages are for an exporter to report.
-    whole_life = dataclasses.replace(settings, page_dir=folder, latency_window=math.inf)
+    whole_life = dataclasses.replace(
+        settings, page_dir=folder, latency_window=math.inf, keeps_state=True
+    )
     with closing(JobMonitor(whole_life, lambda _: NOBODY)) as monitor:
         monitor.sample(())  # The next one removes what this one retires.
         deadline = time.monotonic() + LINGER
@@ -43,16 +45,20 @@ def _with_the_exporters_verdict(job: Job, settings: Settings) -> Job:
         return job
     from gpuvitals.http.client import Client, FetchError
 
-    host, port = settings.listen_addresses[0]
-    address = Address("127.0.0.1" if host in ("", "0.0.0.0", "::") else host, port)
+    address = local_exporter(settings)
     client = Client(settings.client_config_file, settings.peers_allow)
     with suppress(FetchError, LookupError, TypeError):  # There is none, or it lacks the job.
-        shown = client.get_from_peer(str(address), "/json", allow_loopback=True, timeout=2)
+        shown = client.get_from_peer(address, "/json", allow_loopback=True, timeout=2)
         theirs = {each["job_id"]: each["verdict"] for each in shown["jobs"]}[job.job_id]
         if theirs["state"] == "failed" and theirs["ranks"]:
             verdict = structs.replace(job.view.verdict, summary=str(theirs["summary"]))
             return dataclasses.replace(job, view=dataclasses.replace(job.view, verdict=verdict))
     return job
+
+
+def local_exporter(settings: Settings) -> str:
+    host, port = settings.listen_addresses[0]
+    return str(Address("127.0.0.1" if host in ("", "0.0.0.0", "::") else host, port))
 
 
 def _was_started_by(job: Job, run_id: str) -> bool:

@@ -70,7 +70,7 @@ class EmbeddedExporter:
                 backoff = POLL_EVERY
                 while self._acquire(lock) and self._wait_for_the_port():
                     began = time.monotonic()
-                    if self._serve(lock) == _USAGE_ERROR and _is_free(self._address):
+                    if self._serve(lock) == _USAGE_ERROR and is_free(self._address):
                         return  # It has said why, and would only say so again.
                     ran_well = time.monotonic() - began > _MAX_BACKOFF
                     backoff = POLL_EVERY if ran_well else min(2 * backoff, _MAX_BACKOFF)
@@ -92,7 +92,7 @@ class EmbeddedExporter:
     def _wait_for_the_port(self) -> bool:
         free_from, is_foreign = 0.0, None
         while not self._stopping.is_set():
-            if not _is_free(self._address):
+            if not is_free(self._address):
                 if is_foreign is None and (is_foreign := _is_other_program(self._address)):
                     self._warn(
                         f"{self._address} is taken by another program, so no metrics are served;"
@@ -126,7 +126,7 @@ class EmbeddedExporter:
             return child.wait()
 
 
-def _is_free(address: Address) -> bool:
+def is_free(address: Address) -> bool:
     """Binding without listening does not get in the way of a server that binds meanwhile."""
     family, kind, _, _, where = socket.getaddrinfo(
         address.host or "0.0.0.0", address.port, type=socket.SOCK_STREAM

@@ -2,32 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from gpuvitals.jobs.model import Breakdown, Job, Rank
-from gpuvitals.ui.formatters import count, gib, latency, percent
+from gpuvitals.jobs.verdicts.wording import rank_list
+from gpuvitals.ui.formatters import Json, count, gib, latency, percent
+from gpuvitals.ui.report.content import LATENCY_LABELS, PART_LABELS, last_fault, last_fault_line
+from gpuvitals.ui.times import span
 
 MAX_JOBS = 4
-
-_ROWS = {
-    "step": "step",
-    "dataloader_wait": "loader wait",
-    "all_reduce": "all-reduce",
-    "collective": "any collective",
-    "cuda_launch": "kernel launch",
-}
-_PARTS = {"compute": "compute", "collective": "collectives", "dataloader": "loader wait"}
+MAX_LOSSES = 3
+_LEAST_LOSS = 0.01
 
 
-def describe(jobs: list[Job], blame: bool) -> Iterator[str]:
+class KeptReport(NamedTuple):
+    report: Json
+    path: str | None = None
+    problem: str = ""  # Why it has no path.
+
+
+def describe(jobs: list[Job], blame: bool, reports: Mapping[str, KeptReport]) -> Iterator[str]:
+    """Without `blame`, the user asked for the end, and so no rank is named for having exited."""
     latest = sorted(jobs, key=lambda job: job.ranks[0].started_at)[-MAX_JOBS:]
     if len(latest) < len(jobs):
-        yield f"the last {len(latest)} of {len(jobs)} jobs:"
+        yield f"the last {len(latest)} of {len(jobs)} jobs; `gpuvitals jobs` lists the others:"
     for job in latest:
-        yield _heading(job)
-        if blame and job.view.verdict.state == "failed":
-            yield f"  {job.view.verdict.summary}"
-        yield from (f"  {line}" for line in _details(job))
+        report, path, problem = reports[job.job_id]
+        lead, *findings = _findings(report, blame)
+        where = f"report: `gpuvitals report {job.job_id}`, from {path}"
+        yield lead
+        lines = (
+            *findings,
+            _heading(job),
+            *_details(job),
+            where if path else f"no report: {problem}",
+        )
+        yield from (f"  {line}" for line in lines)
+
+
+def _findings(report: Json, blame: bool) -> Iterator[str]:
+    verdict = report["verdict"]
+    if not blame and (verdict["state"], verdict["cause"]) == ("failed", "exited"):
+        yield "the job was told to end"
+    else:
+        yield verdict["summary"]
+        if verdict["advice"]:
+            yield verdict["advice"]
+    if fault := last_fault(report):
+        yield last_fault_line(fault)
+    for loss in report["losses"][:MAX_LOSSES]:
+        if (loss["ratio"] or 0) >= _LEAST_LOSS:
+            whose = f" of {rank_list(loss['ranks'])}" if loss["ranks"] else ""
+            share = f"{percent(loss['ratio'])} of its training time ({span(loss['seconds'])})"
+            yield f"lost {share} to: {loss['cause']}{whose}"
 
 
 def _heading(job: Job) -> str:
@@ -40,7 +68,7 @@ def _heading(job: Job) -> str:
 
 def _details(job: Job) -> Iterator[str]:
     if shares := Breakdown.merge(rank.breakdown for rank in job.ranks).shares():
-        measured = ((label, shares[part]) for part, label in _PARTS.items())
+        measured = ((label, shares[part]) for part, label in PART_LABELS.items())
         parts = (f"{percent(share)} {label}" for label, share in measured if share is not None)
         yield f"step time: {', '.join(parts)}"
     yield from _quantiles(job)
@@ -55,7 +83,7 @@ def _quantiles(job: Job) -> Iterator[str]:
     sketches = {name: totals.sketch for name, totals in job.latencies.items() if totals.sketch}
     if "all_reduce" in sketches and sketches["all_reduce"].count == sketches["collective"].count:
         del sketches["collective"]
-    for name, label in _ROWS.items():
+    for name, label in LATENCY_LABELS.items():
         if name in sketches:
             quantiles = sketches[name].quantiles((0.5, 0.9, 0.99))
             p50, p90, p99 = (latency(seconds * 1e3, precise=True) for seconds in quantiles)

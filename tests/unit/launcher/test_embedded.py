@@ -144,11 +144,11 @@ def test_a_standalone_exporter_has_time_to_restart_before_run_takes_over(monkeyp
     monkeypatch.setattr(embedded, "LEAVE_FREE_FOR", 2.0)
     looks = []
 
-    def is_free(address, is_free=embedded._is_free):
+    def is_free(address, is_free=embedded.is_free):
         looks.append((time.monotonic(), is_free(address)))
         return looks[-1][1]
 
-    monkeypatch.setattr(embedded, "_is_free", is_free)
+    monkeypatch.setattr(embedded, "is_free", is_free)
     settings = Settings(
         listen_addresses=(Address("127.0.0.1", port),),
         page_dir=env["GPUVITALS_PAGE_DIR"],

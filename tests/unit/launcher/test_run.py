@@ -173,8 +173,12 @@ def test_nothing_heavy_is_imported_before_the_command_starts(env):
 def test_the_summary_covers_this_runs_jobs_only_and_a_flag_silences_it(run):
     quiet = run("--quiet", *RANK[:-1], "earlier-job")
     assert (quiet.returncode, quiet.stderr) == (0, "")
-    heading, shares, step, loader = run(*RANK).stderr.splitlines()
-    assert heading == "gpuvitals: job my-job, 1 rank, 2 steps"
+    verdict, heading, shares, step, loader, report = run(*RANK).stderr.splitlines()
+    assert verdict == "gpuvitals: finished cleanly after 2 steps"
+    assert heading == "gpuvitals:   job my-job, 1 rank, 2 steps"
+    path = Path(report.split()[-1])
+    assert json.loads(path.read_text())["verdict"]["state"] == "finished"
+    assert len(list(path.parent.glob("earlier-job@*"))) == 1
     assert "compute" in shares
     assert step.split()[1:3] == ["step", "p50"]
     assert loader.split()[1:4] == ["loader", "wait", "p50"]
@@ -184,7 +188,7 @@ def test_the_summary_covers_this_runs_jobs_only_and_a_flag_silences_it(run):
 def test_the_summary_of_a_failed_job_gives_the_verdict(run):
     result = run(*RANK, stdin="3\n")
     assert result.returncode == 3
-    assert "ValueError" in result.stderr
+    assert "ValueError" in result.stderr.splitlines()[0]
 
 
 def test_no_rank_is_blamed_for_an_end_that_the_user_asked_for(spawn):
@@ -192,7 +196,8 @@ def test_no_rank_is_blamed_for_an_end_that_the_user_asked_for(spawn):
     process.stdout.readline()
     process.terminate()
     assert process.wait(60) == -signal.SIGTERM
-    heading, shares, *_ = process.stderr.readlines()
+    verdict, heading, shares, *_ = process.stderr.readlines()
+    assert "rank 0" not in verdict
     assert "my-job" in heading
     assert "step time" in shares
 

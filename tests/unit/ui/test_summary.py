@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gpuvitals.launcher.closing import closing_jobs
+from gpuvitals.launcher.final_report import keep_reports
 from gpuvitals.settings import Settings
 from gpuvitals.ui.summary import describe
 from gpuvitals.util.addresses import Address
@@ -26,7 +27,7 @@ def closing_text(bench, snapshot):
         threading.Thread(target=server.handle_request, daemon=True).start()
         settings = Settings(listen_addresses=(Address(*server.server_address),))
         jobs = closing_jobs(settings, str(bench.folder), "ours", may_linger=False)
-    return "\n".join(describe(jobs, blame=True))
+    return "\n".join(describe(jobs, blame=True, reports=keep_reports(jobs, settings)))
 
 
 def test_the_verdict_is_that_of_the_exporter_which_heard_the_other_node(bench):

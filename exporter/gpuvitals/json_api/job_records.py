@@ -8,6 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gpuvitals.jobs.efficiency.model import StepParts, TimeSeconds
 from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.verdicts.model import CAUSES, STATES
 from gpuvitals.jobs.verdicts.state import LIVES
@@ -17,6 +18,7 @@ from gpuvitals.json_api.records import OMITTED, doc, one_of, with_keys
 _Share = Annotated[float | None, Meta(extra_json_schema={"minimum": 0, "maximum": 1})]
 _GpuIndex = Annotated[int | None, doc("NVML's index of the GPU.")]
 _WINDOW = "over the window. Null with no samples."
+_RECENT = "over the window, or over the whole of a job that has ended. Null if not known."
 _NODE = "over the window and all ranks on this node. 0.0 with no samples."
 
 
@@ -178,6 +180,14 @@ class JobJson(Struct):
     breakdown: BreakdownJson | None
     ranks: Annotated[list[RankJson], doc("The ranks on this node.")]
     losses: Annotated[Sequence[LossJson], doc("Since the start, largest first.")] = ()
+    time_seconds: Annotated[TimeSeconds | None, doc("Null with an older probe.")] = None
+    goodput_ratio: Annotated[_Share, doc("Training's share of that. Null with no steps.")] = None
+    step_parts: Annotated[StepParts | None, doc(f"For the mean rank, {_RECENT}")] = None
+    samples_per_second: Annotated[float | None, doc(f"Over all ranks, {_RECENT}")] = None
+    tokens_per_second: Annotated[float | None, doc(f"Over all ranks, {_RECENT}")] = None
+    tensor_active_ratio: Annotated[
+        _Share, doc(f"The share of time in which its GPUs' tensor cores worked, {_RECENT}")
+    ] = None
     workload: Annotated[WorkloadJson | None, doc("Null for a job with no scheduler.")] = None
 
 

@@ -2,7 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.model import LATENCIES, Breakdown, Job, Rank, Training, latency_names, merged
 from gpuvitals.jobs.pages.metadata import COLLECTIVE
 from gpuvitals.jobs.pages.totals import NOTHING, Totals
@@ -53,6 +58,7 @@ def job_record(job: Job) -> records.JobJson:
         breakdown=breakdown_record(Breakdown.merge(rank.recent_breakdown for rank in job.ranks)),
         ranks=[_rank(rank, job.view.lateness.get(rank.state.rank)) for rank in job.ranks],
         losses=[copy_as(records.LossJson, loss) for loss in job.view.losses],
+        **efficiency_records(job.view.efficiency),
         **latency_records(job.latencies),
     )
 
@@ -114,6 +120,18 @@ def _rank(rank: Rank, lateness: float | None) -> records.RankJson:
 
 def _signal(row: RankSignal, value: float | None) -> float | None:
     return None if value is None else round(value, None if row.scale == 1 else 9)
+
+
+def efficiency_records(efficiency: Efficiency) -> Json:
+    figures = asdict(efficiency)
+    del figures["provisional"]
+    return {key: _rounded(value) for key, value in figures.items()}
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return type(value)(**{key: _rounded(each) for key, each in asdict(value).items()})
+    return value and round(value, 4)
 
 
 def latency_records(latencies: Mapping[str, Totals]) -> Json:

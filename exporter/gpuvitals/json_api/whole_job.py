@@ -17,7 +17,13 @@ from gpuvitals.jobs.peers.report import Report
 from gpuvitals.jobs.sketch import Sketch
 from gpuvitals.jobs.verdicts.state import Count, Seconds
 from gpuvitals.json_api.job_records import GapJson, JobJson, LossJson, RankJson
-from gpuvitals.json_api.jobs import breakdown_record, job_record, latency_records, verdict_record
+from gpuvitals.json_api.jobs import (
+    breakdown_record,
+    efficiency_records,
+    job_record,
+    latency_records,
+    verdict_record,
+)
 from gpuvitals.json_api.owners import workload_record
 from gpuvitals.json_api.records import copy_as
 from gpuvitals.probe.formats.roster import Node
@@ -112,6 +118,7 @@ def whole_job(job: Job, client: Client) -> JobJson:
         breakdown=breakdown_record(Breakdown.merge(Breakdown(*d.breakdown) for d in details)),
         ranks=ranks,
         losses=[copy_as(LossJson, loss) for loss in view.losses],
+        **efficiency_records(view.efficiency),
         **latency_records(merged(pair for detail in details for pair in detail.totals())),
     )
 

@@ -32,12 +32,14 @@ def with_gpu_health(rank: RankState, device: Device | None) -> RankState:
     readings = device.readings
     clock, maximum = readings.get("sm_clock_hertz"), readings.get("max_sm_clock_hertz")
     busy = readings.get("gpu_utilization_pct")
+    tensor = readings.get("tensor_active_pct")
     throttles = dict.fromkeys(_THROTTLES.get(name, name) for name in slowing_reasons(readings))
     return replace(
         rank,
         gpu_throttle=", ".join(throttles),
         gpu_clock_ratio=clock / maximum if clock is not None and maximum else None,
         gpu_busy_ratio=None if busy is None else busy / 100,
+        gpu_tensor_ratio=None if tensor is None else tensor / 100,
         gpu_fault=_fault(device, since=time.time() - rank.idle_seconds - _XID_LEAD_SECONDS),
     )
 

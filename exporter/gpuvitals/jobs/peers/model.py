@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
@@ -100,6 +101,7 @@ class JobView:
     remote: tuple[RankState, ...] = ()  # only the gatherer has them
     lateness: Mapping[int, float] = field(default_factory=dict)
     losses: tuple[Loss, ...] = ()  # since the start, largest first
+    efficiency: Efficiency = field(default_factory=Efficiency)
     nodes: tuple[Node, ...] = ()
     missing: tuple[Gap, ...] = ()
     lost_gpu_seconds: float = 0.0  # by this node's ranks

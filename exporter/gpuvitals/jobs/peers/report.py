@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 
 from msgspec import Meta, MsgspecError, Struct, convert, json, to_builtins
 
+from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.peers.model import MAX_GAPS, MAX_NODE_RANKS, Gap, JobView
 from gpuvitals.jobs.verdicts.model import CAUSES, MAX_CULPRITS, MAX_EVIDENCE, STATES, Loss, Verdict
 from gpuvitals.jobs.verdicts.state import LIVES, MAX_FRAMES, Count, Frame, RankState, Seconds
@@ -41,6 +42,7 @@ class Report(Struct, frozen=True):
     # Two more gaps stand for the nodes that are not listed, and the ranks that never joined.
     missing: Annotated[tuple[Gap, ...], Meta(max_length=MAX_GAPS + 2)] = ()
     losses: Annotated[tuple[Loss, ...], Meta(max_length=len(CAUSES))] = ()
+    efficiency: Efficiency = Efficiency()
 
 
 class OtherAttemptError(Exception):
@@ -57,6 +59,7 @@ def encode(job_id: str, view: JobView, age: float, asking: Collection[int]) -> d
     lateness = tuple((rank, view.lateness[rank]) for rank in asking if rank in view.lateness)
     ranks = view.local[:MAX_RANKS]
     value = to_builtins(Report(ranks, view.verdict, age, lateness, view.missing, view.losses))
+    value["efficiency"] = to_builtins(view.efficiency)
     verdict = value["verdict"]
     if location := verdict["location"]:
         verdict["location"] = (location[0], max(location[1], 0), location[2])

@@ -7,13 +7,15 @@ and every other node asks only it. So a round takes two requests for each node.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from gpuvitals.jobs.efficiency.meter import EfficiencyMeter
+from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.peers.model import Gap, JobView, LocalJob, Problem, gaps
 from gpuvitals.jobs.peers.peer import Peer, claim_due
 from gpuvitals.jobs.verdicts.judge import judge
@@ -58,6 +60,8 @@ class JobWatch:
         self._peers: dict[roster.Node, Peer] = {}
         self._loopback_network = _shared_network(job.ranks, settings.procfs)
         self._result: tuple[Judgement, tuple[RankState, ...], tuple[Gap, ...]] = (_ASKING, (), ())
+        self._meter = EfficiencyMeter(settings.latency_window)
+        self._gatherers_efficiency: Efficiency | None = None
         self._judging = False
         self._gatherer = False
         self._lost_seconds = 0.0
@@ -83,6 +87,9 @@ class JobWatch:
         self._ask(asked, min(own), now)
         judgement, remote, missing = self._result
         self._count_lost_time(judgement.verdict, local, now)
+        # Every node keeps the account, so that any can take over as the gatherer.
+        state = judgement.verdict.state
+        efficiency = self._meter.update((*local, *remote), job.world_size, state, now)
         return JobView(
             verdict=judgement.verdict,
             gatherer=self._gatherer,
@@ -91,6 +98,7 @@ class JobWatch:
             remote=remote,
             lateness=judgement.lateness,
             losses=tuple(self._losses),
+            efficiency=self._gatherers_efficiency or efficiency,
             nodes=self._roster.nodes,
             missing=missing,
             lost_gpu_seconds=self._lost_seconds,
@@ -107,6 +115,10 @@ class JobWatch:
     def carry_on_losses(self, losses: Sequence[Loss]) -> None:
         """Starts from the totals of an earlier account of this attempt."""
         self._earlier_losses = losses
+
+    def carry_on_times(self, time_seconds: Mapping[str, float]) -> None:
+        """Takes an earlier exporter's figures. The ranks' own clocks cover the time since."""
+        self._meter.account.carry_on(time_seconds)
 
     def close(self) -> None:
         if self._own_fetcher:
@@ -161,11 +173,13 @@ class JobWatch:
         """Takes the gatherer's verdict, or becomes the gatherer. Returns the peers to ask."""
         lower = [peer for peer in peers[:CANDIDATES] if peer.node.ranks[0] < own_rank]
         leader = next((peer for peer in lower if not peer.failed(now)), None)
-        self._gatherer = leader is None
+        self._gatherer, self._gatherers_efficiency = leader is None, None
         if leader is None:
             may_gather = len(lower) < CANDIDATES
             return [p for p in peers if not p.done or p in lower] if may_gather else lower
         if report := leader.report(now):
+            if report.efficiency.time_seconds:  # An older exporter has none.
+                self._gatherers_efficiency = report.efficiency
             self._result = (Judgement(report.verdict, dict(report.lateness)), (), report.missing)
             self._losses = self._earlier_losses = report.losses or self._losses
         elif self._result[0].verdict.state not in ("failed", "finished"):

@@ -16,6 +16,7 @@ from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.slow import largest_loss
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.jobs.verdicts.stepless import steps_not_found
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
 from gpuvitals.jobs.verdicts.wording import duration, rank_list
 from gpuvitals.probe.formats.roster import MAX_RANKS
@@ -103,7 +104,7 @@ def _idle_verdict(live: Sequence[RankState], world_size: int) -> Verdict | None:
     # A launcher that has looked at one batch has no steps, and nor has an idle model server.
     stepless = not any(r.steps or r.phase == "dataloader" or r.life == "stopped" for r in live)
     if stepless and (world_size == 1 or not WaitGraph(live).waiting):
-        return Verdict("starting", "starting: no step so far")
+        return steps_not_found(live) or Verdict("starting", "starting: no step so far")
     files = [frame.file for frame in rank.stack[:2]] if world_size == 1 else []
     if files[1:] and files[0].endswith("selectors.py") and "asyncio/" in files[1]:
         idle = duration(rank.idle_seconds)  # It may be a notebook, or a server with no requests.
@@ -119,7 +120,8 @@ def _no_fault(
     paces = [rank.pace for rank in live if rank.pace]
     if not paces and steps <= rules.warm_up_steps + rules.window_steps:
         reason = known_pause(live, others) if idle > _PAUSE_SECONDS else None
-        return Verdict("starting", f"starting: {reason or f'{steps} steps so far'}")
+        summary = f"starting: {reason or f'{steps} steps so far'}"
+        return steps_not_found(live) or Verdict("starting", summary)
     step = statistics.median(pace.step_seconds for pace in paces) if paces else 0.0
     if idle > max(_PAUSE_SECONDS, _PAUSE_STEPS * step):
         if reason := known_pause(live, others):

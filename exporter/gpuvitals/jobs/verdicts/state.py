@@ -218,6 +218,7 @@ class RankState(Struct, frozen=True, gc=False):
     gpu_throttle: str = ""  # why its clocks are held down now, such as "thermal slowdown"
     gpu_clock_ratio: Number | None = None  # SM clock over its maximum
     gpu_busy_ratio: Number | None = None  # the driver's utilisation
+    gpu_tensor_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None  # tensor cores at work
     gpu_fault: str = ""  # such as "XID 79" or "lost"
     phase: str = "compute"  # or "dataloader", "collective", "optimizer", "starting"
     steps: Count = 0

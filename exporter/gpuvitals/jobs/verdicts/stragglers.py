@@ -207,11 +207,13 @@ def _evidence(member: Member, peers: list[Member]) -> Iterator[str]:
         f"{names(peer.rank for peer in peers)} in group {group_name(member.group)}:"
     )
     waiting = "replaying CUDA graphs and waiting" if member.pace.in_graphs else "waiting"
-    for title, part in (
-        (f"{waiting} in the group's collectives", lambda m: m.group_pace.wait.median),
-        ("waiting for the DataLoader", lambda m: m.pace.loader_seconds),
-        ("the rest of the step", lambda m: rest(m.pace)),
-    ):
+    parts: dict[str, Callable[[Member], float]] = {
+        f"{waiting} in the group's collectives": lambda m: m.group_pace.wait.median
+    }
+    if any(m.rank.batches or m.pace.loader_seconds for m in (member, *peers)):
+        parts["waiting for the DataLoader"] = lambda m: m.pace.loader_seconds
+    parts["the rest of the step"] = lambda m: rest(m.pace)
+    for title, part in parts.items():
         theirs = statistics.median(map(part, peers))
         yield f"{title}: {duration(part(member))} against {duration(theirs)}"
     if member.rank.gpu_throttle and member.rank.gpu_clock_ratio is not None:

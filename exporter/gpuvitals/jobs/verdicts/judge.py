@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts import failures, hangs, stragglers
+from gpuvitals.jobs.verdicts.hardware import with_hardware
 from gpuvitals.jobs.verdicts.losses.ledger import NO_LOSSES, CurrentLosses
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
@@ -45,6 +46,7 @@ def judge(
     judgement = _judge(ranks, world_size, rules, previous, vanished, stall, unarrived, losses)
     judgement = replace(judgement, stall=stall)
     judgement = replace(judgement, verdict=with_place(judgement.verdict, ranks, previous))
+    judgement = replace(judgement, verdict=with_hardware(judgement.verdict, ranks, world_size))
     if len(ranks) >= world_size:
         return judgement
     unseen = rank_list(set(range(min(world_size, MAX_RANKS))) - {rank.rank for rank in ranks})

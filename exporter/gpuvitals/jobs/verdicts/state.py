@@ -18,6 +18,7 @@ from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
 
 MAX_FRAMES = 64
 MAX_WAITS = 24
+MAX_LINK_FAULTS = 4
 MAX_COSTS = 128
 UNTIMED = -1
 MAX_PLACES = 48
@@ -208,6 +209,18 @@ class Profile(Struct, frozen=True, gc=False):
     waiting_for_workers: Count = 0
 
 
+class LinkFault(Struct, frozen=True, gc=False):
+    """Trouble on a port or link that a rank uses. hardware.py weighs it."""
+
+    kind: str  # down, slow, errors, retries or numa
+    component: str  # such as "mlx5_0 port 1"
+    what: str  # such as "counted 412 symbol_error"
+    began_seconds: Seconds | None = None  # None if it has been so for as long as we know
+    ended_seconds: Seconds = 0.0  # 0 while it lasts
+    errors: Count = 0
+    between_nodes: bool = False  # Then a job on one node does not use the link.
+
+
 class RankState(Struct, frozen=True, gc=False):
     rank: Count
     life: Life = "running"
@@ -235,6 +248,7 @@ class RankState(Struct, frozen=True, gc=False):
     longest_pause_seconds: Seconds = 0.0  # likewise: the longest idle time that has ended
     costs: Annotated[tuple[StepCost, ...], Meta(max_length=MAX_COSTS)] = ()  # the last seconds'
     signals: Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)] = {}  # See signals.py.
+    links: Annotated[tuple[LinkFault, ...], Meta(max_length=MAX_LINK_FAULTS)] = ()
     joined: str = ""  # the process group: "no", "joining" or "yes"; empty if the probe cannot say
     # Since each kind of work was last seen in a pause. pauses.py lists the kinds.
     work_ages: Annotated[Mapping[str, Seconds], Meta(max_length=8)] = {}

@@ -72,22 +72,25 @@ def lateness(groups: Groups, world_size: int) -> dict[int, Lateness]:
     """By rank, in the group where it is latest."""
     worst: dict[int, Lateness] = {}
     least_spared: dict[int, float] = {}
-    in_subgroup: set[int] = set()
+    among_twins: dict[int, Lateness] = {}
     for members in groups.values():
         for late, spared in _compare(members):
             number, group = late.member.rank.rank, late.member.group
             if number not in worst or late.seconds > worst[number].seconds:
                 worst[number] = late
             if not group.transfers and group.size < world_size:
-                in_subgroup.add(number)
+                among_twins[number] = late
             least_spared[number] = min(spared, least_spared.get(number, spared))
     stages = [late for late in worst.values() if late.member.rank.pipelined]
     common = statistics.median_low([_growth_ratio(late.member.pace) for late in stages] or [0.0])
     for late in stages:
         if late.seconds:
             number = late.member.rank.rank
-            against_twins = least_spared[number] if number in in_subgroup else 0.0
-            worst[number] = _for_pipeline_stage(late, against_twins, common)
+            worst[number] = _beyond_its_design(late, common)
+            # A gap to its twins is tested against those, since a gap to other stages always stands.
+            gap = min(late.seconds, least_spared[number])
+            if number in among_twins and gap > worst[number].seconds:
+                worst[number] = among_twins[number]._replace(seconds=gap)
     return worst
 
 
@@ -96,15 +99,14 @@ def _growth_ratio(pace: StepStats) -> float:
     return pace.work_grown / max(pace.step_seconds - pace.wait.median, pace.work_grown, 1e-9)
 
 
-def _for_pipeline_stage(late: Lateness, against_twins: float, common_growth: float) -> Lateness:
-    """Stages differ by design, so only a change counts, or a gap to the stage's other ranks."""
+def _beyond_its_design(late: Lateness, common_growth: float) -> Lateness:
+    """Stages differ by design, so against other stages only a change counts."""
     pace = late.member.pace
     # What all stages have gained alike is a slowdown of the job, and no stage's fault.
     grown = pace.work_grown * max(1 - common_growth / max(_growth_ratio(pace), 1e-9), 0)
     # Extra work that fits into the stage's idle time does not lengthen the step, and is no loss.
     change = grown if pace.step_grown is None else min(grown, pace.step_grown)
-    believable = max(change, against_twins)
-    return late._replace(seconds=min(late.seconds, believable))
+    return late._replace(seconds=min(late.seconds, change))
 
 
 def straggler(

@@ -112,6 +112,22 @@ def test_ranks_that_take_turns_lose_what_an_even_deal_would_save(ranks, stride):
     assert job.views[-1].losses[0].ratio == pytest.approx(1 - even / job.now, abs=0.06)
 
 
+def test_groups_of_ranks_are_named_together_unless_they_take_turns():
+    def one_group(step, rank):
+        return 8 <= rank < 16 and step % 3 == 0 and Extra(work=0.6)
+
+    assert said(SimulatedJob(64, 1).run(40, one_group)[-1])[:2] == ("straggler", "compute")
+    turns = SimulatedJob(16, 1).run(60, lambda step, rank: Extra(work=drawn(step, rank // 8) ** 3))
+    assert "straggler" not in {verdict.state for verdict in turns}
+
+
+def test_among_many_ranks_a_few_unlucky_ones_are_not_named():
+    job = SimulatedJob(128, 1)
+    verdicts = job.run(40, lambda step, rank: Extra(work=1.0 * (drawn(step, rank) < 0.01)))
+    assert said(verdicts[-1]) == ("slow", "imbalance", ())
+    assert job.views[-1].losses[0].cause == "imbalance"
+
+
 def test_two_faults_at_once_are_both_counted():
     def both(step, rank):
         return Extra(loader=0.8 * (rank == 1 and step % 4 == 0), gc=0.4 * (step % 8 == 2))

@@ -10,7 +10,7 @@ from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.pace import StepStatsTracker
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.state import GroupStep, RankState, StepRecord
-from tests.support.rank_states import group, said, stepping
+from tests.support.rank_states import group, said, steady, stepping
 
 ALL = (0, 1, 2, 3)
 HEALTHY = ("healthy", (), None)
@@ -261,3 +261,17 @@ def test_uneven_batches_never_pass_for_a_stage_that_has_slowed(seed):
     named = list(uneven_pipeline(seed, steps=1020, slower_from=1000))
     assert not any(named[:999])
     assert named[-1] == (1,)
+
+
+def test_a_rank_of_a_heavy_stage_is_not_named_for_an_unlucky_run_of_batches():
+    def member(rank, wait):
+        state = stepping(rank, {(0, 1, 2, 3) if rank < 4 else (4, 5, 6, 7): 0.0})
+        waits = tuple(
+            (n, wait + (0.05 if (n + rank) % 2 else -0.05) * (rank > 3)) for n in range(8)
+        )
+        pipeline = group((rank % 4, rank % 4 + 4), 0, 0, transfers=100)
+        pace = replace(state.pace, steps=8, step_seconds=1.0, wait=steady(wait), waits=waits)
+        return replace(state, groups=(*state.groups, pipeline), pace=replace(pace, step_grown=0.0))
+
+    ranks = [member(rank, 0.9 if rank < 4 else 0.19 if rank == 5 else 0.3) for rank in range(8)]
+    assert said(judge(ranks, 8)) == HEALTHY

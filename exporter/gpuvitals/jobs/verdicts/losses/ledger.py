@@ -189,7 +189,7 @@ class Ledger:
         if not excess:
             return
         tally, named = self._evidence("compute", len(parts)), self._late_ranks()
-        ranks = tally.culprits(self._size, named, must_say)
+        ranks = tally.culprits(self._contenders(parts), named, must_say)
         # Medians name a steady straggler, with its group, amid uneven work where totals cannot.
         if named and self._verdict.group is not None:
             ranks = named
@@ -198,6 +198,12 @@ class Ledger:
             is_gpu = self._verdict.cause == "gpu" and ranks[0] in named
             yield "gpu" if is_gpu else "compute", ranks, excess * share
         yield "imbalance", None if ranks is None else (), imbalance * (1 - share)
+
+    def _contenders(self, parts: list[Slice]) -> int:
+        """How many ranks could be the latest. Beside a heavy stage, only its own ranks can."""
+        per_stage = self._size // max(len(self._slicer.stages), 1)
+        lost, seconds = (sum(p.lost_to("stage") for p in parts), sum(p.seconds for p in parts))
+        return per_stage if per_stage > 1 and lost > _WORTH_NAMING * seconds else self._size
 
     def _stage_losses(self, parts: list[Slice]) -> Iterator[Booking]:
         if seconds := sum(part.lost_to("stage") for part in parts):

@@ -4,15 +4,18 @@ import os
 import stat
 from pathlib import Path
 
+_CHUNK = 1 << 16  # A much larger buffer is mapped anew for each read, which takes longer.
+
 
 def read_file(path: str, limit: int) -> bytes:
     """The first `limit` bytes of a regular file. Raises OSError for anything else."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             raise OSError(f"{path} is not a regular file")
-        data = b""
-        while len(data) < limit and (more := os.read(descriptor, limit - len(data))):
+        data, chunk = b"", max(status.st_size, _CHUNK)
+        while len(data) < limit and (more := os.read(descriptor, min(limit - len(data), chunk))):
             data += more
         return data
     finally:

@@ -151,7 +151,7 @@ class Steps:
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.close_step)
         if self._activities.is_starting:
-            self._first_step_ended()
+            self._first_step_ended(now)
         is_working = self._guarded("collectives", self._collectives.close_step)
         number = self._page.end_step(now)
         self._guarded("totals", self.totals.end_step, number, now, loader_wait, timed)
@@ -161,7 +161,8 @@ class Steps:
             self._guarded("cleanup", self._process.dispatcher.release_all)
         self.upkeep(now)
 
-    def _first_step_ended(self) -> None:
+    def _first_step_ended(self, now: int) -> None:
+        self._page.set_phase(self._page.words[_PHASE] or _COMPUTE, now)
         self._activities.first_step_ended()
         while self._process.after_first_step:
             self._guarded(*self._process.after_first_step.pop())

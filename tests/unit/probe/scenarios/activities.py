@@ -1,0 +1,228 @@
+"""One-process jobs that spend known times on each activity, or that mark their own loop."""
+
+import io
+import threading
+import time
+
+import torch
+import torch.distributed.checkpoint as checkpoint
+from torch import nn
+from torch.utils.data import DataLoader
+
+import gpuvitals
+from gpuvitals.probe import step_parts, watch
+from tests.support.scenario_runner import main, own_page, probe_state, scenario
+
+PAUSE = 0.2
+
+
+class Loop:
+    def __init__(self):
+        watch()
+        self.model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+        self.optimizer = torch.optim.SGD(self.model.parameters(), 0.1)
+        self.spans = {}
+
+    def step(self, forward=None):
+        (forward or self.model)(torch.rand(3, 2)).sum().backward()
+        self.optimizer.step()
+
+    def measure(self, name, action):
+        """Notes the seconds that each activity has gained meanwhile, and how long it took."""
+        total, names = (
+            probe_state().process.activities.total,
+            ("compile", "evaluation", "checkpoint"),
+        )
+        began, before = time.monotonic(), [total(each) for each in names]
+        action()
+        gained = {each: (total(each) - was) / 1e9 for each, was in zip(names, before, strict=True)}
+        self.spans[name] = {"wall": time.monotonic() - began, **gained}
+
+
+class SlowToSave:
+    def __reduce__(self):
+        time.sleep(PAUSE)
+        return int, ()
+
+
+def slow_backend(graph, _):
+    time.sleep(PAUSE)
+    return graph
+
+
+@scenario
+def pauses():
+    loop = Loop()
+    model, compiled = loop.model, torch.compile(torch.relu, backend=slow_backend, dynamic=False)
+
+    def evaluate(enter=model.eval, inside=lambda: time.sleep(PAUSE), leave=model.train):
+        enter()
+        inside()
+        leave()
+
+    def restore_as_lightning_does():
+        for module in model.modules():
+            module.training = True
+
+    def save(target="model.pt"):
+        torch.save(SlowToSave(), target)
+
+    def save_on_a_thread():
+        thread = threading.Thread(target=save)
+        thread.start()
+        thread.join()
+
+    def step_with_a_frozen_layer():
+        evaluate(model[1].eval, loop.step)
+
+    def marked(name):
+        with gpuvitals.phase(name):
+            time.sleep(PAUSE)
+
+    teacher = nn.Linear(2, 2).requires_grad_(False)
+    loop.measure("evaluation before the first step", evaluate)
+    loop.step()
+    step_with_a_frozen_layer()
+    for name, action in {
+        "eval": evaluate,
+        "train(False)": lambda: evaluate(lambda: model.train(False)),
+        "restored by hand": lambda: evaluate(leave=restore_as_lightning_does),
+        "marked evaluation": lambda: marked("evaluation"),
+        "teacher": lambda: evaluate(teacher.eval),
+        "frozen layer": step_with_a_frozen_layer,
+        "torch.save": save,
+        "distributed checkpoint": lambda: checkpoint.save({"x": SlowToSave()}, checkpoint_id="dcp"),
+        "marked checkpoint": lambda: marked("checkpoint"),
+        "checkpoint in an evaluation": lambda: evaluate(inside=save),
+        "saved to memory": lambda: save(io.BytesIO()),
+        "saved on a thread": save_on_a_thread,
+        "compilation": lambda: compiled(torch.ones(1)),
+        "compiled call": lambda: compiled(torch.ones(1)),
+        "recompilation": lambda: compiled(torch.ones(2)),
+        "after a reset": lambda: (torch.compiler.reset(), compiled(torch.ones(2))),
+    }.items():
+        loop.measure(name, action)
+    return loop.spans
+
+
+@scenario
+def in_a_full_graph():
+    loop = Loop()
+    loop.step()
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def predict(batch):
+        loop.model.eval()
+        result = loop.model(batch)
+        loop.model.train()
+        return result
+
+    return list(predict(torch.rand(3, 2)).shape)
+
+
+def parts_of(with_closure):
+    step_parts._MARK_EVERY = 0
+    loop, took = Loop(), dict.fromkeys(("forward", "backward", "optimizer", "loader"), 0.0)
+
+    def spend(part, seconds):
+        began = time.monotonic()
+        time.sleep(seconds)
+        took[part] += time.monotonic() - began
+
+    def closure():
+        spend("forward", 0.02)
+        loss = loop.model(torch.rand(3, 2)).sum()
+        loss.register_hook(lambda _: spend("backward", 0.06))
+        loss.backward()
+        spend("optimizer", 0.04)
+
+    loop.step()
+    for _ in range(8):
+        with gpuvitals.phase("dataloader"):
+            spend("loader", 0.03)
+        loop.optimizer.step(closure if with_closure else closure())
+    return took
+
+
+@scenario
+def parts():
+    return parts_of(with_closure=False)
+
+
+@scenario
+def parts_in_a_closure():
+    return parts_of(with_closure=True)
+
+
+@scenario
+def batches():
+    loop = Loop()
+    texts = [{"input_ids": torch.zeros(5), "text": "a secret"}] * 10
+    for _ in DataLoader(texts, 4):
+        loop.step()
+    with torch.no_grad():
+        list(DataLoader(texts, 4))
+
+
+@scenario
+def batches_with_the_sequence_first():
+    loop = Loop()
+    for _ in DataLoader([torch.zeros(5)] * 8, 4, collate_fn=lambda rows: torch.stack(rows, 1)):
+        loop.step()
+
+
+@scenario
+def batches_made_by_the_dataset():
+    loop = Loop()
+    for _ in DataLoader([torch.zeros(4, 5)] * 2, batch_size=None):
+        loop.step()
+
+
+@scenario
+def marked_steps():
+    loop = Loop()
+    for _ in DataLoader(range(10), 2):
+        loop.step()
+        gpuvitals.step(tokens=100, samples=7)
+    for _ in range(3):
+        loop.step()
+
+
+@scenario
+def marked_loop_without_torchs_parts():
+    watch()
+    for _ in range(5):
+        with gpuvitals.phase("dataloader"):
+            time.sleep(0.01)
+        gpuvitals.step()
+    return own_page().header["phase"]
+
+
+@scenario
+def wrong_marks():
+    watch()
+    for _ in range(2):
+        with gpuvitals.phase("validation"):
+            gpuvitals.step(tokens=torch.tensor(3), samples=float("nan"))
+
+
+@scenario
+def backward_passes_alone():
+    watch()
+    weight = torch.ones(1, requires_grad=True)
+    for _ in range(7):
+        (2 * weight).backward()
+    return own_page().header["phase"]
+
+
+@scenario
+def trial_pass_before_the_optimizer():
+    watch()
+    (2 * torch.ones(1, requires_grad=True)).backward()
+    loop = Loop()
+    for _ in range(3):
+        loop.step()
+
+
+if __name__ == "__main__":
+    main()

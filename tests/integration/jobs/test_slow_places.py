@@ -68,6 +68,10 @@ def slow_line_of(function):
         ("gloo", "no_loader", ("straggler", [1], "compute"), "get_batch"),
         ("nccl", "no_loader", ("straggler", [1], "compute"), "get_batch"),
         ("gloo", "slow_loader", ("straggler", [1], "dataloader"), "decode_image"),
+        ("nccl", "slow_workers", ("straggler", [1], "dataloader"), "decode_image"),
+        ("gloo", "one_step_in_five", ("straggler", [1], "compute"), "upload_metrics"),
+        ("gloo", "all_starved", ("slow", [], "dataloader"), "decode_image"),
+        ("gloo", "all_slower", ("slow", [], "slowdown"), "augment_on_cpu"),
     ],
 )
 def test_the_slow_function_is_named_with_its_file_and_line(

@@ -28,6 +28,7 @@ from gpuvitals.probe.formats.profile import is_library
 _PROFILED_RANKS = 32  # So many of a job's first ranks serve as the reference.
 _PROFILED_CULPRITS = 4
 _STANDARD_ERRORS = 3.3
+_LIKELY = 2.4  # Enough for the place inside a caller, once there is no doubt about that.
 _STILL_NAMED = 0.6  # Hysteresis: a place that is named stays at this part of each threshold.
 _PART_OF_EXCESS = 0.6
 _HARDLY_EVER = 0.1  # The reference's share, as a part of the rank's own.
@@ -35,8 +36,11 @@ _LEAST_SHARE = 0.02
 _PART_OF_LOSS = 0.25  # A place that explains less, such as rank 0's logging, is not the reason.
 _ENOUGH_SAMPLES = 25
 _MOSTLY = 0.75
-# These slow a rank wherever it happens to be, so its stack says nothing.
-_CAUSES_WITH_NO_PLACE = ("network", "cpu", "gc", "allocator", "imbalance")
+# By state. The others, such as the garbage collector, slow a rank wherever it happens to be.
+_CAUSES_WITH_A_PLACE = {
+    "straggler": ("compute", "dataloader", "gpu", "cpu", "compile"),
+    "slow": ("dataloader", "slowdown", "stage", "compile"),
+}
 
 
 class _Shares(NamedTuple):
@@ -63,7 +67,7 @@ class _Finding(NamedTuple):
 
 def wanting_profiles(verdict: Verdict, node_ranks: Collection[int]) -> set[int]:
     """The ranks of a node whose profiles the next verdict needs. A healthy job sends none."""
-    if verdict.state not in ("straggler", "slow") or verdict.cause in _CAUSES_WITH_NO_PLACE:
+    if verdict.cause not in _CAUSES_WITH_A_PLACE.get(verdict.state, ()):
         return set()
     culprits = set(verdict.ranks[:_PROFILED_CULPRITS]).intersection(node_ranks)
     neighbours = sorted(node_ranks)[:_PROFILED_RANKS] if culprits else ()
@@ -74,7 +78,7 @@ def with_place(
     verdict: Verdict, ranks: Sequence[RankState], previous: Verdict | None = None
 ) -> Verdict:
     """Fills in `location` and adds its evidence, where the samples show a place."""
-    if verdict.state not in ("straggler", "slow") or verdict.cause in _CAUSES_WITH_NO_PLACE:
+    if verdict.cause not in _CAUSES_WITH_A_PLACE.get(verdict.state, ()):
         return verdict
     profiles = {rank.rank: rank.profile for rank in ranks if rank.profile and not rank.ended}
     search = _Search(verdict, previous.location if previous else None)
@@ -110,6 +114,10 @@ class _Search:
             return self._late_loader(number, own, peers, theirs)
         if verdict.cause == "gpu":  # Whatever else its host does, the GPU is what is slow.
             return _only_waits(f"rank {number}'s host", [own])
+        if verdict.cause == "cpu":  # All its work is slower, so only work of its own says more.
+            found = self._above([own.thread], [peer.thread for peer in peers])
+            is_own = found and _is_unique(found) and not _is_gpu_wait(found)
+            return _named(f"rank {number} is", found, theirs) if found and is_own else _NO_ANSWER
         found = None
         if pipelined or not peers:  # Stages run different code, so a change says more.
             found = self._grown([own.thread])
@@ -178,14 +186,16 @@ class _Search:
             key = _key(place)
             score = _likelihood_ratio(own.counts[key], own.total, usual.counts[key], usual.total)
             findings.append(_Finding(place, own.of(key), usual.of(key), own.total, score))
-        findings = [f for f in findings if f.score >= self._slack(f) * _STANDARD_ERRORS**2]
-        largest = max((finding.excess for finding in findings), default=0.0)
-        findings = [f for f in findings if f.excess >= self._slack(f) * _PART_OF_EXCESS * largest]
-        unique = [f for f in findings if f.usual_share <= _HARDLY_EVER * f.share]
+        certain = [f.excess for f in findings if f.score >= self._slack(f) * _STANDARD_ERRORS**2]
+        if not certain:
+            return None
+        least = _PART_OF_EXCESS * max(certain)
+        findings = [
+            f for f in findings if f.excess >= self._slack(f) * least and f.score >= _LIKELY**2
+        ]
         return min(
-            unique or findings,
+            list(filter(_is_unique, findings)) or findings,
             key=lambda f: (round(f.place.depth), self._slack(f), f.place.is_function, -f.excess),
-            default=None,
         )
 
     def _slack(self, finding: _Finding) -> float:
@@ -229,6 +239,10 @@ def _has_workers(profiles: Collection[Profile]) -> bool:
     """Whether the ranks wait for workers for longer than they load by themselves."""
     loading = max(_shares([p.loader for p in profiles], RECENT).counts.values(), default=0)
     return sum(profile.waiting_for_workers for profile in profiles) > loading
+
+
+def _is_unique(found: _Finding) -> bool:
+    return found.usual_share <= _HARDLY_EVER * found.share
 
 
 def _is_gpu_wait(found: _Finding) -> bool:

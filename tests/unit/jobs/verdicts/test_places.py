@@ -155,6 +155,12 @@ def test_a_late_rank_that_waits_in_another_collective_is_not_blamed_for_that():
     assert names({FORWARD: 1, other: 1}, {FORWARD: 1, WAIT: 1}) == {None: len(SEEDS)}
 
 
+def test_a_rank_that_is_short_of_cpu_gets_a_place_only_for_work_that_its_peers_do_not_do():
+    peers = {FORWARD: 3, WAIT: 7}
+    assert names({FORWARD: 1}, peers, late("cpu")) == {None: len(SEEDS)}
+    assert names({FORWARD: 3, AUGMENT: 7}, peers, late("cpu")) == {"augment": len(SEEDS)}
+
+
 def test_a_pause_that_is_over_is_not_blamed():
     own = Rank(1).runs(60, {site("evaluate:1"): 1}).runs(30, {FORWARD: 1})
     assert placed(late(), Rank(0).runs(90, {FORWARD: 1}), own).location is None
@@ -244,7 +250,7 @@ def test_a_pipeline_stage_is_compared_with_its_own_past_and_not_with_other_code(
 
 def test_other_verdicts_and_ranks_with_no_samples_are_left_alone():
     ranks = Rank(0).runs(20, {WAIT: 1}), Rank(1).runs(20, {AUGMENT: 1})
-    for verdict in (late("cpu"), late("gc"), Verdict("hung", ranks=(1,)), Verdict("healthy")):
+    for verdict in (slow("cpu"), late("gc"), Verdict("hung", ranks=(1,)), Verdict("healthy")):
         assert placed(verdict, *ranks) == verdict
     assert placed(late(), ranks[0], Rank(1)) == late()
 

@@ -1,0 +1,1 @@
+"""How often a verdict names the right function."""

@@ -8,6 +8,7 @@ from gpuvitals.cli.main import COMMANDS, parser_for
 from gpuvitals.collectors import collector_classes
 from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from gpuvitals.json_api.schema import SNAPSHOT_SCHEMA
+from tools import series
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 NOTICE = "<!-- Made by scripts/generate. Edit the code, not this page. -->"
@@ -44,7 +45,9 @@ def families_table(families):
 
 
 def metrics_page():
-    parts = [METRICS_INTRODUCTION, "## Always on", families_table(ALWAYS_DECLARED)]
+    parts = [METRICS_INTRODUCTION, "## How many series", series.INTRODUCTION]
+    parts += [table(("Series for", "`full`", "`lean`"), series.rows()), series.about_lean()]
+    parts += ["## Always on", families_table(ALWAYS_DECLARED)]
     for flag, collector in zip(collector_flags(), collector_classes().values(), strict=True):
         about = f"{flag.help} Class `{collector.__name__}`, {flag.default} by default."
         parts += [f"## {collector.name}", about, families_table(collector.declared)]

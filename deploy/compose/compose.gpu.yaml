@@ -4,6 +4,7 @@ services:
     command: [serve]
     environment:
       NVIDIA_VISIBLE_DEVICES: all
+      GPUVITALS_PATH_SYSFS: /host/sys
       GPUVITALS_STATE_DIR: /var/lib/gpuvitals
     deploy:
       resources:
@@ -17,6 +18,10 @@ services:
     security_opt: ["apparmor:unconfined"]
     volumes:
       - /etc/passwd:/etc/passwd:ro
+      # A container's own sysfs lacks the counters of RDMA ports.
+      - /sys/bus:/host/sys/bus:ro
+      - /sys/class:/host/sys/class:ro
+      - /sys/devices:/host/sys/devices:ro
       - state:/var/lib/gpuvitals
 
 volumes:

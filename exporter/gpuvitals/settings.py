@@ -38,6 +38,7 @@ class Settings:
     pause_file: str | None = None
     expect_gpus: int | None = None  # None is what the kernel lists.
     rdma_exclude: tuple[str, ...] = ()
+    collector_set: str = "full"
     # This holds only the collectors that a flag names; the others follow their own default.
     collectors: Mapping[str, bool] = field(default_factory=dict)
 

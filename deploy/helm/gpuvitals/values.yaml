@@ -63,6 +63,9 @@ logFormat: ""        # --log.format
 enableSd: false      # --web.enable-sd
 allowOrigins: []     # --web.allow-origin
 gpmActivity: true    # --gpm.activity
+expectGpus: ""       # --expect-gpus
+rdmaExclude: []      # --rdma.exclude
+collectorSet: ""     # --collector-set: full, or lean for large fleets
 # Collectors to switch on or off by name, such as {process: false}.
 collectors: {}
 
@@ -85,11 +88,13 @@ hostPaths:
   pause: /run/gpuvitals
   # Keeps the reports of jobs, and lasting faults, across restarts. It is the one writable mount.
   state: /var/lib/gpuvitals
+  # A pod's own sysfs lacks the counters of RDMA ports. Only bus, class and devices are mounted.
+  sysfs: /sys
   # Where a scheduler's prolog lists each GPU's jobs (--dcgm.hpc-job-mapping-dir).
   hpcJobMapping: ""
 # Serves `port` on the node's address, where the other nodes of a training job look for it.
 hostPort: true
-# Also reads XIDs from /dev/kmsg. This makes the container privileged.
+# Also reads XIDs and NVSwitch errors from /dev/kmsg. This makes the container privileged.
 kernelLog: false
 # Gives access to MIG instances. NVIDIA's runtime requires SYS_ADMIN for this.
 migMonitoring: false

@@ -56,6 +56,8 @@ FLAGS = (
          "auto", "When to read CUDA's free bytes, which needs a context on the GPU."),
     Flag("gpm.activity", "gpm", parse_boolean, "", "on",
          "Read SM, tensor, DRAM and link activity, on Hopper and later."),
+    Flag("collector-set", "collector_set", values.one_of("full", "lean"), "full|lean", "full",
+         "`lean` serves fewer series, for large fleets. A collector's own flag still wins."),
     Flag("pause-file", "pause_file", values.path, "FILE", "none",
          "While this file exists, every driver handle is released."),
     Flag("expect-gpus", "expect_gpus", values.auto_or_count, "N", "auto",

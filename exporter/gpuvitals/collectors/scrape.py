@@ -28,6 +28,11 @@ DUPLICATES = gauge(
     "Series left out of this scrape because an earlier one had the same labels.",
 )
 ALWAYS_DECLARED = (BUILD, SIMULATED, SUCCESS, DURATION, DUPLICATES)
+# Health, owners and verdicts, with every critical alert, and nothing for each process or latency.
+LEAN_COLLECTORS = (
+    *("dcgm", "device", "health", "links", "node", "rdma"),
+    *("recent", "report", "source", "verdict", "workload", "xid"),
+)
 
 
 class _IsolatedCollector(Collector):
@@ -56,10 +61,13 @@ class _IsolatedCollector(Collector):
 
 
 def enabled_collectors(settings: Settings) -> list[type[SnapshotCollector]]:
+    full = settings.collector_set == "full"
     return [
         collector
         for name, collector in collector_classes().items()
-        if settings.collectors.get(name, collector.on_by_default(settings))
+        if settings.collectors.get(
+            name, (full or name in LEAN_COLLECTORS) and collector.on_by_default(settings)
+        )
     ]
 
 

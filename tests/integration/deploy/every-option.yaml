@@ -19,6 +19,9 @@ logFormat: json
 enableSd: true
 allowOrigins: ["https://gpus.example.com"]
 gpmActivity: false
+expectGpus: 8
+rdmaExclude: ["mlx5_bond_*", "mlx5_3:1"]
+collectorSet: lean
 hostPaths: {hpcJobMapping: /var/spool/gpu-jobs}
 collectors: {process: false, device: true}
 dcgm:

@@ -4,6 +4,7 @@ import argparse
 import base64
 import json
 import subprocess
+from dataclasses import replace
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def settings_of(objects, etc="/etc/gpuvitals"):
     command, *flags = container["args"]
     assert command == "serve"
     add_flags(parser := argparse.ArgumentParser())
-    return settings_from(parser.parse_args(flags), variables_of(container))
+    variables = variables_of(container)
+    sysfs = variables.pop("GPUVITALS_PATH_SYSFS", "/sys")  # That folder exists only in the pod.
+    return replace(settings_from(parser.parse_args(flags), variables), sysfs=sysfs)
 
 
 def is_placed_on(objects, labels):
@@ -96,7 +99,8 @@ def test_the_default_mounts_what_the_exporter_reads(default):
     settings = settings_of(default)
     mounts = {mount["mountPath"] for mount in pod_of(default)["containers"][0]["volumeMounts"]}
     folders = (Path(settings.pod_resources).parent, Path(settings.pause_file).parent)
-    assert mounts == {settings.pod_logs, settings.state_dir, *map(str, folders)}
+    sysfs = (f"{settings.sysfs}/{name}" for name in ("bus", "class", "devices"))
+    assert mounts == {settings.pod_logs, settings.state_dir, *sysfs, *map(str, folders)}
 
 
 def test_values_become_the_exporters_settings(everything, tmp_path):
@@ -112,6 +116,9 @@ def test_values_become_the_exporters_settings(everything, tmp_path):
         "job_retention": 600,
         "allowed_origins": ("https://gpus.example.com",),
         "gpm": False,
+        "expect_gpus": 8,
+        "rdma_exclude": ("mlx5_bond_*", "mlx5_3:1"),
+        "collector_set": "lean",
         "dcgm_hpc_job_mapping_dir": "/var/lib/job-mapping",
         "latency_window": 120,
         "job_hang_after": 90,

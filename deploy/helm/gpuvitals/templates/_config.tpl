@@ -30,6 +30,7 @@ counters.csv: {{ b64enc . }}
 {{- /* YAML reads a bare `off` as false. */}}
 {{- $cudaMemory := toString .Values.cudaMemory | replace "false" "off" }}
 {{- $flags := dict
+  "collector-set" .Values.collectorSet
   "cuda.memory" ($cudaMemory | default ($full | ternary "" "off"))
   "dcgm.compat" .Values.dcgm.compat
   "job.hang-after" .Values.jobHangAfter
@@ -99,6 +100,14 @@ counters.csv: {{ b64enc . }}
 - name: state
   mountPath: /var/lib/gpuvitals
   hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+{{- end }}
+{{- with $sysfs := .Values.hostPaths.sysfs }}
+{{- /* All of sysfs would bring the cgroups along, which a read-only mount leaves writable. */}}
+{{- range list "bus" "class" "devices" }}
+- name: sysfs-{{ . }}
+  mountPath: /host/sys/{{ . }}
+  hostPath: {path: {{ printf "%s/%s" $sysfs . | quote }}, type: Directory}
+{{- end }}
 {{- end }}
 {{- with .Values.hostPaths.hpcJobMapping }}
 - name: job-mapping

@@ -107,6 +107,18 @@ spec:
             - name: GPUVITALS_STATE_DIR
               value: /var/lib/gpuvitals
             {{- end }}
+            {{- if and $full .Values.hostPaths.sysfs }}
+            - name: GPUVITALS_PATH_SYSFS
+              value: /host/sys
+            {{- end }}
+            {{- with .Values.expectGpus }}
+            - name: GPUVITALS_EXPECT_GPUS
+              value: {{ quote . }}
+            {{- end }}
+            {{- with .Values.rdmaExclude }}
+            - name: GPUVITALS_RDMA_EXCLUDE
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- if .Values.peers.clientConfigSecretName }}
             - name: GPUVITALS_CLIENT_CONFIG_FILE
               value: /etc/gpuvitals/client/client.yml

@@ -76,5 +76,7 @@ def run_scenarios(module, folder, *names, ranks=None, bootstrap=False, env=None,
         text=True,
     )
     assert job.returncode == 0, job.stderr
-    assert not read_pages(folder / ".outside"), "a launcher or an idle process wrote a page"
+    # Under torchrun the process that forks the scenarios looks like a rank that has yet to join.
+    outside = [page.identity.get("session_at") for page in read_pages(folder / ".outside")]
+    assert outside in ([], [-1] * (ranks or 0)), "a launcher or an idle process wrote a page"
     return {path.name: Outcome(path) for path in Path(folder).glob("[a-z]*") if path.is_dir()}

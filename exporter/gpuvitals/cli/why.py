@@ -9,6 +9,7 @@ import sys
 from gpuvitals.cli.job_search import JOB_HELP, JobSearch, add_search_arguments, answer
 from gpuvitals.ui.job_list import naming
 from gpuvitals.ui.why import explain
+from gpuvitals.util.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print the job as JSON.")
     parser.add_argument(
         "--all-ranks", action="store_true", help="List every rank, however large the job."
+    )
+    parser.add_argument(
+        "--flight-recorder",
+        metavar="DIR",
+        help="Judge a hang from torch's Flight Recorder dumps in this folder, with no exporter.",
     )
     parser.add_argument(
         "job",
@@ -26,7 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return answer(args, _show)
+    if args.flight_recorder is None:
+        return answer(args, _show)
+    if args.job is not None:
+        raise UsageError("--flight-recorder takes no JOB, since the folder holds one job's dumps")
+    from gpuvitals.cli import flight_recorder
+
+    return flight_recorder.show(args.flight_recorder, args.json, args.all_ranks)
 
 
 def _show(search: JobSearch, args: argparse.Namespace) -> None:

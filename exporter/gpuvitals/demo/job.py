@@ -127,6 +127,8 @@ class _Job:
             page.set_part(part, "on")
         for slot, value in _LIMITS.items():
             page.set_signal(slot, value)
+        for slot in ("paused_work", "longest_pause"):  # The simulated job never pauses.
+            page.set_signal(slot, 0)
         return page
 
     def _step(self) -> None:

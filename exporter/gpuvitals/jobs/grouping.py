@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from gpuvitals.jobs.pages.registry import FileId
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
-from gpuvitals.probe.formats.layout import Header
+from gpuvitals.probe.formats.layout import UNKNOWN, Header
 
 RENDEZVOUS_TIMEOUT = 5.0  # Seconds after which a rank that has met nobody is shown alone.
+# A joining rank that finds no store has a guessed job id, which changes when rank 0 comes. So it is
+# shown only after this many seconds.
+STORE_TIMEOUT = 30.0
 
 
 class Grouping(NamedTuple):
@@ -17,23 +20,74 @@ class Grouping(NamedTuple):
     conflicts: dict[FileId, str]  # Pages that claim a place which is not theirs, and why.
 
 
-def group_into_jobs(pages: Mapping[FileId, WatchedPage], now: Moment) -> Grouping:
+def group_into_jobs(
+    pages: Mapping[FileId, WatchedPage], now: Moment, hang_after: float | None = None
+) -> Grouping:
     """`pages` are in the order in which they were found, and the first claim to a job id holds."""
     claims: dict[str, list[FileId]] = {}
     for file, page in pages.items():
         if job_id := _job_id(page, now):
             claims.setdefault(job_id, []).append(file)
     conflicts: dict[FileId, str] = {}
-    jobs = {job_id: _members(claims[job_id], pages, conflicts) for job_id in sorted(claims)}
+    jobs = {
+        job_id: _members(_without_bystanders(files, pages), pages, conflicts)
+        for job_id, files in sorted(claims.items())
+        if any(_shows_a_job(pages[file], now, hang_after) for file in files)
+    }
     return Grouping(jobs, conflicts)
 
 
 def _job_id(page: WatchedPage, now: Moment) -> str:
     text = page.contents.text
-    age = now.age_of(page.contents.header[Header.STARTED_AT])
+    if _is_early(page):
+        return "" if _is_candidate(page) and page.life == "finished" else text.membership.job_id
+    age = now.age_of(max(page.contents.header[Header.STARTED_AT], text.identity.session_at))
     if text.membership.job_id or (page.ended_at is None and age < RENDEZVOUS_TIMEOUT):
         return text.membership.job_id
     return f"process-{text.identity.pid}-{text.identity.start_ticks}"
+
+
+def _is_early(page: WatchedPage) -> bool:
+    """Whether the process has neither joined a group nor done any work."""
+    return page.contents.text.identity.session_at == UNKNOWN
+
+
+def _is_candidate(page: WatchedPage) -> bool:
+    """Whether it has only imported torch, and so may be no rank at all."""
+    return _is_early(page) and page.contents.text.identity.joined == "no"
+
+
+def _shows_a_job(page: WatchedPage, now: Moment, hang_after: float | None) -> bool:
+    """A candidate alone is a job only where the store says that other ranks wait for it."""
+    text = page.contents.text
+    if not _is_early(page) or text.membership.roster:
+        return True
+    patience = min(STORE_TIMEOUT, text.identity.hang_after or hang_after or STORE_TIMEOUT)
+    has_waited = now.age_of(page.contents.header[Header.PROGRESS_AT]) >= patience
+    return not _is_candidate(page) and (has_waited or page.ended_at is not None)
+
+
+def _without_bystanders(files: list[FileId], pages: Mapping[FileId, WatchedPage]) -> list[FileId]:
+    """A candidate stands for its rank only if no real one does, and no older candidate."""
+
+    def place(file: FileId) -> tuple[int, int, int]:
+        text = pages[file].contents.text
+        return pages[file].uid, text.membership.attempt, text.identity.rank
+
+    kept = [file for file in files if not _is_candidate(pages[file])]
+    taken = set(map(place, kept))
+    candidates = [file for file in files if _is_candidate(pages[file])]
+    for file in sorted(
+        candidates,
+        key=lambda file: (
+            pages[file].ended_at is not None,
+            pages[file].contents.text.identity.start_ticks,
+        ),
+    ):
+        if place(file) not in taken:
+            taken.add(place(file))
+            kept.append(file)
+    return kept
 
 
 def _members(

@@ -48,7 +48,7 @@ class JobMonitor:
     def sample(self, devices: Sequence[Device]) -> Training:
         now, gpus, registry = self._clock(), Gpus(devices), self._registry
         registry.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
-        grouping = group_into_jobs(registry.pages, now)
+        grouping = group_into_jobs(registry.pages, now, self._settings.job_hang_after)
         self._count_conflicts(grouping)
         self._trackers = {file: self._tracker(file, page) for file, page in registry.pages.items()}
         members = {
@@ -88,7 +88,8 @@ class JobMonitor:
         ended_here = page.ended_at is not None and claim.pid_namespace == self._pid_namespace
         if self._simulated or (pid is None and ended_here):
             pid = claim.pid
-        return RankTracker(page, self._settings.latency_window, pid, self._node)
+        settings = self._settings
+        return RankTracker(page, settings.latency_window, pid, self._node, settings.procfs)
 
     def _retire_the_old(self, grouping: Grouping, now: Moment) -> set[FileId]:
         """A job's ranks go together, once the last of them has been gone for the retention."""

@@ -81,6 +81,22 @@ SIGNALS = (
         collector="rank_memory",
     ),
     RankSignal(
+        "paused_work_seconds",
+        "paused_work",
+        "gpuvitals_rank_paused_work_seconds_total",
+        "counter",
+        "Time in which the rank made no step, batch or collective, and was seen to work.",
+        _NANOSECONDS,
+    ),
+    RankSignal(
+        "longest_pause_seconds",
+        "longest_pause",
+        "gpuvitals_rank_longest_pause_seconds",
+        "gauge",
+        "The longest time with neither progress nor work that the rank has come out of.",
+        _NANOSECONDS,
+    ),
+    RankSignal(
         "out_of_memory_events",
         "out_of_memory",
         "gpuvitals_rank_out_of_memory_total",

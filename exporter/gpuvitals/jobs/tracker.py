@@ -14,6 +14,7 @@ from gpuvitals.jobs.pages.metadata import SeriesKey
 from gpuvitals.jobs.pages.totals import Totals
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.jobs.signals import read_signals
+from gpuvitals.jobs.stoppage import StoppageReader
 from gpuvitals.jobs.verdicts.state import GroupState, RankState
 from gpuvitals.jobs.window import Window
 from gpuvitals.probe.formats.layout import Device, Group, Header
@@ -36,7 +37,9 @@ class Gpus:
 
 
 class RankTracker:
-    def __init__(self, page: WatchedPage, window: float, pid: int | None, node: str) -> None:
+    def __init__(
+        self, page: WatchedPage, window: float, pid: int | None, node: str, procfs: str
+    ) -> None:
         """`pid` is the one to show. Owners are looked up by the page's, which is the kernel's."""
         self.page = page
         self._pid, self._node = pid, node
@@ -44,6 +47,7 @@ class RankTracker:
         self._window: Window[tuple[Mapping[SeriesKey, Totals], Breakdown]]
         self._window = Window(window, began_at, ({}, Breakdown()))
         self._account = StepAccount()
+        self._stoppage = StoppageReader(page, procfs)
         self._owner = NOBODY
         self._owner_due = 0.0
         self._gpu_uuid = ""
@@ -73,7 +77,7 @@ class RankTracker:
             collectives[group.name] += max(row[Group.ENQUEUED], 0)
         lifetime = header[Header.HEARTBEAT_AT] - header[Header.STARTED_AT]
         return Rank(
-            state=self._state(gpus, now),
+            state=self._stoppage.add_to(self._state(gpus, now), now),
             local_rank=text.identity.local_rank,
             owner=self._owner,
             started_at=header[Header.STARTED_AT_UNIX] / 1e9,
@@ -124,6 +128,7 @@ class RankTracker:
             error=identity.exception,
             stack=progress.stack(contents),
             groups=groups,
+            joined=identity.joined,
             signals=read_signals(contents.slots),
         )
 

@@ -10,6 +10,7 @@ from . import torch_compat
 from .activities import ACTIVITIES, Activities
 from .dispatcher import Dispatcher
 from .formats.layout import UNKNOWN
+from .forward_sensor import ForwardSensor
 from .hooking import import_began_at
 from .parts import Parts
 from .patching import Patcher
@@ -29,6 +30,8 @@ class Process:
         self.find_model: Callable[[], None] | None = None  # While forward passes may be the steps.
         self.after_first_step: list[tuple[str, Callable[[], None]]] = []  # Each with its part.
         self.captures: set[int] = set()  # The CUDA graphs that are being captured.
+        self.forward_sensor = ForwardSensor()
+        self.ddp_forward_passes = 0  # Only those that expect a backward pass with collectives.
         self.profiler_used = False
         self.at_exit: Callable[[], object] = lambda: None
         self.signals: dict[str, Callable[[], int]] = {}  # By the name of the page's slot.

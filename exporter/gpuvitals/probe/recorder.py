@@ -6,6 +6,7 @@ import os
 import threading
 from typing import Any, Callable
 
+from .arrival import Arrival
 from .collectives.buckets import Buckets
 from .process import Process
 from .session import Session
@@ -21,17 +22,18 @@ class Recorder:
         self.torch = torch
         self.process = Process(torch)
         self.buckets = Buckets()
+        self.arrival = Arrival(self.process)
         self.session: Session | None = None
         self.guarded = self.process.parts.call
         self.wrap, self.uncompiled = self.process.patcher.wrap, self.process.patcher.uncompiled
-        self._silent = False
-        self._inherited: list[Session] = []
+        self.is_silent = False
+        self._inherited: list[Session | Arrival] = []
         os.register_at_fork(after_in_child=self._forked)
 
     def active(self) -> Session | None:
-        """The session, which the first step, batch, collective or graph capture begins."""
-        if self.session is None and not self._silent:
-            self._silent = True
+        """The session, begun by joining a group or the first step, batch, collective or graph."""
+        if self.session is None and not self.is_silent:
+            self.is_silent = True
             self.session = self.guarded("page", self._begin)
         return self.session
 
@@ -41,13 +43,17 @@ class Recorder:
 
     def _begin(self) -> Session | None:
         in_loader_worker = self.torch.utils.data.get_worker_info() is not None
-        return None if in_loader_worker else Session(self.process, self.buckets)
+        return (
+            None if in_loader_worker else Session(self.process, self.buckets, self.arrival.stop())
+        )
 
     def _forked(self) -> None:
         """The child must not write its parent's page, nor take its parent's rank."""
         self.process.training_thread = threading.get_ident()
+        self._inherited.append(self.arrival)  # Nothing of the parent's page may be closed here.
+        self.arrival = Arrival(self.process)
         if self.session is not None:
-            self._silent = self.session.world_size > 1
+            self.is_silent = self.session.world_size > 1
             self._inherited.append(self.session)  # Destroying its CUDA events here would fail.
             self.session = None
             self.process.parts.report_to(None)

@@ -49,6 +49,15 @@ def end_coalescing() -> Attribute:
     return _torch().distributed.ProcessGroup, "_end_coalescing"
 
 
+def expect_backward() -> Attribute:
+    """DDP calls this at the end of a forward pass whose gradients are to be reduced."""
+    return _torch().distributed.Reducer, "prepare_for_backward"
+
+
+def global_forward_pre_hooks() -> dict[int, Any]:
+    return _torch().nn.modules.module._global_forward_pre_hooks  # type: ignore[no-any-return]
+
+
 def prepare_profiler() -> Attribute:
     return _torch().autograd.profiler, "_prepare_profiler"
 
@@ -78,6 +87,15 @@ def module_call_code() -> Any:
 # The compiler.
 
 COMPILER_MODULE = "torch._dynamo"
+
+
+def begin_compiler_use(dynamo: Any) -> Attribute:
+    """`torch.compile` and everything else that traces with the compiler makes one of these."""
+    return dynamo.eval_frame.OptimizeContext, "__init__"
+
+
+def compiler_was_used(dynamo: Any) -> bool:
+    return any(map(callable, list(dynamo.eval_frame.cached_backends.values())))
 
 
 def compiler_disabler(dynamo: Any) -> Function:

@@ -49,7 +49,7 @@ dataloader = Space(DataLoader=DataLoader, _BaseDataLoaderIter=Iterator)
 utils = Space(data=Space(dataloader=dataloader, get_worker_info=lambda: None))
 Tensor, is_grad_enabled = bytes, lambda: True
 autograd, compiler = Space(backward=print), Space(is_dynamo_compiling=bool)
-nn = Space(Module=Space(train=print))
+nn = Space(Module=Space(train=print), modules=Space(module=Space(_global_forward_pre_hooks={})))
 utils.data._utils = Space(worker=Space(_worker_loop=print))
 distributed = Space(is_available=lambda: False)
 cuda = Space(CUDAGraph=Graph, is_initialized=lambda: False)

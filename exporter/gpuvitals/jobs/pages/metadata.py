@@ -6,7 +6,7 @@ import base64
 import json
 from typing import Any, NamedTuple
 
-from gpuvitals.jobs.verdicts.state import Frame
+from gpuvitals.jobs.verdicts.state import Frame, StepShape
 from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.roster import MAX_RANKS
 from gpuvitals.util.durations import parse_duration
@@ -16,6 +16,14 @@ from gpuvitals.workloads.model import Workload
 STEP, LOADER_WAIT, COLLECTIVE, LAUNCH = "step", "dataloader_wait", "collective", "cuda_launch"
 MAX_PARTS = 32
 MAX_FRAMES = 64
+
+
+class DeadWorker(NamedTuple):
+    """A loader's worker whose death ended the rank."""
+
+    pid: int
+    signal: int | None
+    code: int | None
 
 
 class Identity(NamedTuple):
@@ -31,6 +39,13 @@ class Identity(NamedTuple):
     hang_after: float | None
     exception: str
     workload: Workload | None = None
+    joined: str = ""  # The process group: "no", "joining" or "yes".
+    # When a page that was opened early began to report work; UNKNOWN until then, and else 0.
+    session_at: int = 0
+    out_of_memory: str = ""  # "host" or "gpu", if the exception says so.
+    dead_worker: DeadWorker | None = None
+    shapes_at_step: int = 0
+    shapes: tuple[StepShape, ...] = ()
 
 
 class Membership(NamedTuple):
@@ -87,6 +102,7 @@ def decode(text: bytes) -> dict[str, Any]:
 def identity(note: dict[str, Any]) -> Identity:
     world_size = _integer(note.get("world_size", 1), 1, MAX_RANKS)
     local_rank = note.get("local_rank")
+    shapes = _mapping(note.get("shapes", {}))
     return Identity(
         pid=_integer(note.get("pid"), 1, 2**31),
         start_ticks=_integer(note.get("start_ticks")),
@@ -100,7 +116,28 @@ def identity(note: dict[str, Any]) -> Identity:
         hang_after=_duration(_text(note.get("hang_after"), 32)),
         exception=_text(note.get("exception"), 96),
         workload=_workload(note.get("workload")),
+        joined=_text(note.get("joined"), 16),
+        session_at=_integer(note.get("session_at", 0), layout.UNKNOWN),
+        out_of_memory=_text(note.get("out_of_memory"), 16),
+        dead_worker=_dead_worker(note.get("dead_worker")),
+        shapes_at_step=_integer(shapes.get("steps", 0)),
+        shapes=tuple(map(_shape, _rows(shapes.get("rows", []), layout.MAX_STEP_SHAPES))),
     )
+
+
+def _dead_worker(value: object) -> DeadWorker | None:
+    if value is None:
+        return None
+    row = _mapping(value)
+    signal, code = (
+        None if row.get(k) is None else _integer(row[k], 0, 999) for k in ("signal", "code")
+    )
+    return DeadWorker(_integer(row.get("pid"), 0, 2**31), signal, code)
+
+
+def _shape(row: object) -> StepShape:
+    batches, forward, collectives, steps, last = (_integer(n, 0, 2**62) for n in _rows(row, 5))
+    return StepShape(batches, forward, collectives, steps, last)
 
 
 def membership(note: dict[str, Any]) -> Membership:

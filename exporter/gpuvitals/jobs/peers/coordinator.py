@@ -13,6 +13,7 @@ from gpuvitals.devices.model import Device
 from gpuvitals.jobs.peers.exits import RankExitMonitor
 from gpuvitals.jobs.peers.gpus import with_gpu_health
 from gpuvitals.jobs.peers.model import JobView, LocalJob
+from gpuvitals.jobs.peers.oom import OomMonitor
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
@@ -37,13 +38,16 @@ class Coordinator:
         self._settings, self._clock, self._rules = settings, clock, rules
         self._watches: dict[str, JobWatch] = {}
         self._exits = RankExitMonitor()
+        self._oom = OomMonitor(settings)
         self._client: Client | None = None
         if settings.client_config_file:
             self._new_fetcher().close()  # A wrong file is reported at start-up.
 
     def update(self, jobs: Sequence[LocalJob], devices: Sequence[Device]) -> dict[str, JobView]:
         now = self._clock()
-        self._watch_exits([rank for job in jobs for rank in job.ranks])
+        every_rank = [rank for job in jobs for rank in job.ranks]
+        self._watch_exits(every_rank)
+        self._oom.update(every_rank, now)
         by_uuid = {device.uuid: device for device in devices if device.uuid}
         watches, views = {}, {}
         claimed = 0
@@ -54,7 +58,8 @@ class Coordinator:
                 views[job.job_id] = JobView(_TOO_LARGE, local=job.ranks, made_at=now)
                 continue
             ranks = (with_gpu_health(rank, by_uuid.get(rank.gpu_uuid)) for rank in job.ranks)
-            job = replace(job, ranks=tuple(self._with_exit(rank) for rank in ranks))
+            ranks = (self._oom.with_finding(self._with_exit(rank)) for rank in ranks)
+            job = replace(job, ranks=tuple(ranks))
             watch = self._watches.get(job.job_id)
             if watch is None or not watch.is_for(job):
                 watch = JobWatch(job, self._settings, self._rules, self._new_fetcher)

@@ -29,7 +29,7 @@ from gpuvitals.jobs.verdicts.hangs import absence_evidence, blame
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.stalls import Stall, stall_seconds
 from gpuvitals.jobs.verdicts.state import RankState
-from gpuvitals.jobs.verdicts.wait_graph import Absence, WaitGraph, skipped
+from gpuvitals.jobs.verdicts.wait_graph import WaitGraph, skipped
 from gpuvitals.jobs.verdicts.wording import also, names, rank_list, who
 
 _COMMUNICATION_ERRORS = ("RuntimeError", "DistBackendError", "DistNetworkError", "DistError")
@@ -51,11 +51,11 @@ def failure(
         return None
     graph = WaitGraph(ranks)
     dead = [rank for rank in ranks if rank.life in ("crashed", "killed")]
-    left_early = [a.member.rank for a in graph.absences.values() if _left_early(a)]
+    left_early = _left_early(graph)
     if not dead and not left_early:
         return None
     lost_ratio = None if all(rank.ended for rank in ranks) else 1.0
-    victims = [rank for rank in dead if _is_victim(rank, graph)]
+    victims = [rank for rank in dead if _is_victim(rank, graph, bool(left_early))]
     in_stall = WaitGraph(stall) if stall else graph
     if not left_early and (timed_out := _timed_out(dead, in_stall, bool(stall))):
         found = blame(in_stall, len(ranks) >= world_size, unarrived)
@@ -82,21 +82,28 @@ def _age(rank: RankState) -> float:
     return rank.ended_seconds or 0.0
 
 
-def _left_early(absence: Absence) -> bool:
-    """Whether the rank finished, leaving peers in a collective that can now never complete."""
-    rank, group = absence.member
-    return rank.life == "finished" and any(
-        peer.life != "finished" and theirs.enqueued > group.enqueued
-        for peer, theirs in absence.present
-    )
+def _left_early(graph: WaitGraph) -> list[RankState]:
+    """Returns the ranks that finished, leaving peers in a collective that can never complete."""
+    left: dict[int, RankState] = {}
+    for members in graph.groups.values():
+        # On a step that is not timed, gloo counts the collective that failed as completed.
+        needing = [
+            member.group.enqueued
+            for member in members
+            if member.rank.life != "finished"
+            and (member.pending or member.rank.error in _COMMUNICATION_ERRORS)
+        ]
+        needed = max(needing, default=0)
+        left |= {r.rank: r for r, own in members if r.life == "finished" and own.enqueued < needed}
+    return [left[number] for number in sorted(left)]
 
 
-def _is_victim(rank: RankState, graph: WaitGraph) -> bool:
+def _is_victim(rank: RankState, graph: WaitGraph, was_left: bool) -> bool:
     """Whether the rank ended because a collective failed. NCCL's watchdog aborts; gloo raises."""
     if _has_own_reason(rank):
         return False
     failed = rank.error in _COMMUNICATION_ERRORS or rank.error == "SIGABRT"
-    return rank.error.startswith("Dist") or (failed and rank.rank in graph.waiting)
+    return rank.error.startswith("Dist") or (failed and (was_left or rank.rank in graph.waiting))
 
 
 def _has_own_reason(rank: RankState) -> bool:
@@ -166,11 +173,11 @@ def _name_culprits(culprits: list[RankState], dead: list[RankState], graph: Wait
     absence = graph.absences.get(first.rank)
     cause, reason, advice = deaths.explain(first)
     evidence = list(deaths.evidence(first))
-    if cause == "exited" and absence and first.life == "finished":
+    if cause == "exited" and first.life == "finished":
         if skip := next((s for s in skips.skips(graph.ranks) if s.rank is first), None):
             cause, reason, advice = "mismatch", f"{skip.what}, and {reason}", skips.ADVICE
             evidence.append(skip.evidence)
-        elif skipped(absence):
+        elif absence and skipped(absence):
             cause, reason, advice = "mismatch", f"skipped a collective and {reason}", skips.ADVICE
     if absence:
         evidence.extend(absence_evidence(absence))

@@ -61,6 +61,8 @@ def blame_the_rendezvous(
     if unseen:
         reason = f"{rank_list(unseen)} never came to join the process group"
         return Blame(reason, "rendezvous", _CHECK_THE_LAUNCH, (), tuple(evidence), None, unseen)
+    if len(waiting) < len(graph.ranks):  # Others are still busy after an earlier group.
+        return None
     if complete:
         reason = "every rank has called init_process_group, and they cannot connect"
         return Blame(reason, "rendezvous", _CHECK_THE_NETWORK, evidence=tuple(evidence))

@@ -17,6 +17,7 @@ from .futures import Futures
 from .groups import Groups
 from .operators import Operator
 from .sampling import Sampling
+from .step_shapes import StepShapes
 from .timeline import Awaits, Wait
 from .timer import Timer
 
@@ -28,6 +29,7 @@ THINNED_STRIDE = 64
 
 _STRIDE_WITH_ONE_WORK_QUEUE = 16  # Our events cost such a job its overlap, on the steps we time.
 _OWN_COST, _STRIDE = int(Header.OWN_COST), int(Header.STRIDE)
+_STEPS, _BATCHES = int(Header.STEPS), int(Header.BATCHES)
 
 
 class Collectives:
@@ -38,6 +40,7 @@ class Collectives:
         self.groups = Groups(process.torch, page)
         self.timer = Timer(process, page, guard, buckets)
         self.futures = Futures(process.parts, self.groups)
+        self.shapes = StepShapes()
         self._process, self._dispatcher = process, process.dispatcher
         self._distributed = process.torch.distributed
         self._sampling = Sampling(_STRIDE_WITH_ONE_WORK_QUEUE if has_one_work_queue() else 1)
@@ -124,6 +127,8 @@ class Collectives:
         calls = max(issued - self._issued_at_step_end, self._calls_in_step)
         self._call_limit = min(max(USUAL_CALLS_IN_STEP, 2 * calls), MAX_CALLS_IN_STEP)
         self._issued_at_step_end, self._calls_in_step = issued, 0
+        words, forward = self.page.words, self._process.ddp_forward_passes
+        self.shapes.step_ended(words[_STEPS] + 1, words[_BATCHES], forward, issued)
         self.timer.close_step()
         return True
 

@@ -33,6 +33,10 @@ MAX_SERIES = 192
 MAX_SIGNALS = 128
 RING_STEPS = 128
 TOTALS_STEPS = 256
+MAX_STEP_SHAPES = 32
+
+# These named slots hold when each kind of work was last seen in a pause.
+WORK_SLOTS = {kind: f"{kind}_work_at" for kind in ("forward", "io", "cpu", "helpers")}
 
 
 def page_folder(environ: Mapping[str, str] = os.environ) -> str:

@@ -14,6 +14,9 @@ class ProcessStat(NamedTuple):
     kernel_thread: bool
     start_ticks: int  # Clock ticks since boot. With the pid, they name one process for ever.
     exit_code: int  # As waitpid gives it. It is also 0 where the kernel does not tell the reader.
+    faults: int = 0  # Page faults, minor and major.
+    cpu_ticks: int = 0
+    children_ticks: int = 0  # The CPU time of the children that it has waited for.
 
     @property
     def has_ended(self) -> bool:
@@ -33,6 +36,9 @@ def parse_stat(data: bytes) -> ProcessStat | None:
             kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
             start_ticks=int(fields[19]),
             exit_code=int(fields[49]) if len(fields) > 49 else 0,
+            faults=int(fields[7]) + int(fields[9]),
+            cpu_ticks=int(fields[11]) + int(fields[12]),
+            children_ticks=int(fields[13]) + int(fields[14]),
         )
     except (IndexError, ValueError):
         return None

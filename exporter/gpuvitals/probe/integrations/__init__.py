@@ -11,7 +11,9 @@ from .deepspeed import DeepSpeedIntegration
 from .evaluation import EvaluationIntegration
 from .exits import ExitIntegration
 from .forward import ForwardIntegration
+from .forward_passes import ForwardPassesIntegration
 from .garbage_collector import GarbageCollectorIntegration
+from .joining import JoiningIntegration
 from .loader_workers import LoaderWorkersIntegration
 from .marks import MarksIntegration
 from .optimizer import OptimizerIntegration
@@ -32,6 +34,8 @@ INTEGRATIONS = (
     CudaGraphsIntegration,
     ProfilerIntegration,
     GarbageCollectorIntegration,
+    ForwardPassesIntegration,
+    JoiningIntegration,
     BackwardIntegration,
     ForwardIntegration,
     CompilerIntegration,

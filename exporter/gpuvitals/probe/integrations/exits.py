@@ -9,9 +9,9 @@ import sys
 import threading
 from typing import Any
 
+from .. import endings
 from ..formats.layout import Header
 from ..hooking import after_import
-from ..session import is_out_of_memory
 from .base import Integration
 
 
@@ -67,16 +67,17 @@ class ExitIntegration(Integration):
 
     def _note_request(self, status: object) -> None:
         session = self.recorder.session
-        if session is not None and threading.current_thread() is threading.main_thread():
+        if threading.current_thread() is threading.main_thread():
             self._requested = (
                 _code(status),
                 _uncaught(sys.exc_info()[1]),
-                session.page.work_done(),
+                session.page.work_done() if session else -1,
             )
 
     def _at_exit(self) -> None:
         session = self.recorder.session
         if session is None:
+            self.recorder.arrival.end(self._requested[0] if self._requested else 0, None)
             return
         # A child of multiprocessing gets here while its exception is still on its way up.
         error = sys.exc_info()[1]
@@ -101,12 +102,15 @@ class ExitIntegration(Integration):
             session = self.recorder.active()
         if session is not None:
             session.end(code, error)
+        else:
+            self.recorder.arrival.end(code, error)
 
 
 def _worth_a_page(torch: Any, error: BaseException) -> bool:
     """Whether a process that did no work was a rank, or at least ran out of GPU memory."""
     distributed = torch.distributed
-    return is_out_of_memory(error) or (distributed.is_available() and distributed.is_initialized())
+    lacks_memory = endings.describe(error).get("out_of_memory") == "gpu"
+    return lacks_memory or (distributed.is_available() and distributed.is_initialized())
 
 
 def _uncaught(error: BaseException | None) -> BaseException | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Callable
 
-from .target import check
+from .target import Target, check
 
 if TYPE_CHECKING:
     from .client import Membership, RendezvousClient
@@ -12,10 +12,21 @@ if TYPE_CHECKING:
 __all__ = ["check", "start"]
 
 
-def start(rank: int, world_size: int, publish: Callable[[Membership], None]) -> RendezvousClient:
-    """Meets the other ranks in the background, and calls `publish` with each result."""
-    from .client import RendezvousClient  # `run` imports this package only for `check`.
+def start(
+    rank: int,
+    world_size: int,
+    publish: Callable[[Membership], None],
+    target: Target | None = None,
+    is_rank: bool = True,
+) -> RendezvousClient:
+    """Meets the other ranks in the background, and calls `publish` with each result.
 
-    client = RendezvousClient(rank, world_size, publish)
+    `target` is for a process that has no process group yet.
+    """
+    from .candidate import CandidateClient  # `run` imports this package only for `check`.
+    from .client import RendezvousClient
+
+    kind = RendezvousClient if is_rank else CandidateClient
+    client = kind(rank, world_size, publish, future_target=target)
     client.start()
     return client

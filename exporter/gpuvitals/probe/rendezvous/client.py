@@ -7,13 +7,14 @@ will not do: it differs between nodes.)
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import os
 import sys
 import threading
 import time
 from collections.abc import Mapping
-from typing import Callable, NamedTuple, Union
+from typing import Any, Callable, NamedTuple, Union
 
 from ..descriptors import above_standard_streams
 from ..formats import roster
@@ -26,6 +27,7 @@ from .target import (
     TcpTarget,
     has_process_group,
     job_target,
+    meeting_place,
     parse,
 )
 from .tcp_store import TcpStore
@@ -35,7 +37,6 @@ Store = Union[TcpStore, FileStore]
 _TIMEOUT = 5.0
 _PROVISIONAL_AFTER = 3.0  # seconds without a store before the rank is shown under a guessed id
 _GIVE_UP_AFTER = 1800.0
-_LONGEST_PAUSE = 30.0
 _RECHECKS = (2.0, 10.0)  # A latecomer may show that a full attempt was an old one.
 _EVERYONE_READS_UP_TO = 64  # ranks. In a larger job, rank 0 reads the entries for the others.
 _MAX_ATTEMPTS_AHEAD = 100
@@ -48,8 +49,13 @@ class Membership(NamedTuple):
     error: str = ""
     roster: bytes = b""
 
+    def as_note(self) -> dict[str, Any]:
+        return {**self._asdict(), "roster": base64.b64encode(self.roster).decode()}
+
 
 class RendezvousClient:
+    _longest_pause = 30.0
+
     def __init__(
         self,
         rank: int,
@@ -57,11 +63,14 @@ class RendezvousClient:
         publish: Callable[[Membership], None],
         environ: Mapping[str, str] = os.environ,
         process: str = _PROCESS,
+        future_target: Target | None = None,
     ) -> None:
+        """`future_target` is the job's store, for a rank that is still joining its group."""
         self._rank, self._world_size, self._publish = rank, world_size, publish
         self._environ = dict(environ)
         self._owner = f"{os.getpid()}-{process}".encode()
-        self._job_target = job_target()
+        self._is_joining = future_target is not None
+        self._job_target = future_target or job_target()
         self._cancelled = threading.Event()
         self._published: Membership | None = None
         self._joined: Membership | None = None
@@ -93,7 +102,7 @@ class RendezvousClient:
                 pause = max(pause, rechecks.pop(0))
             if self._cancelled.wait(pause * (0.75 + os.urandom(1)[0] / 512)):
                 return
-            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            pause = min(pause * 1.3, max(self._longest_pause, pause))
 
     def _try_poll(self, patient: bool) -> bool:
         """Whether every rank is known."""
@@ -156,9 +165,25 @@ class RendezvousClient:
             joined = self._joined = self._join(store)
             self._announce(joined)
         found = self._read_roster(store, joined.attempt)
+        is_complete = found.size == self._world_size
+        found = found if is_complete else self._with_candidates(store, joined.attempt, found)
         found = found._replace(dropped=found.dropped + len(self._dropped))
         self._announce(joined._replace(roster=roster.encode(found)))
-        return found.size == self._world_size
+        return is_complete
+
+    def _with_candidates(self, store: Store, attempt: int, found: roster.Roster) -> roster.Roster:
+        """Adds the nodes at which absent ranks are expected. A rank's own entry always wins."""
+        if self._world_size > _EVERYONE_READS_UP_TO and self._rank != 0:
+            return found
+        try:
+            expected = store.entries(candidates_of(attempt))
+        except FileNotFoundError:
+            return found
+        known = [
+            roster.entry(r, node.address, node.network) for node in found.nodes for r in node.ranks
+        ]
+        merged = roster.from_entries([*known, *expected], self._world_size)
+        return merged._replace(dropped=found.dropped)
 
     def _latest_attempt(self, store: Store) -> int:
         text = store.get("latest")
@@ -181,7 +206,7 @@ class RendezvousClient:
                     store.forget(attempt - 2)
                 return Membership(job_id, attempt, error)
             # A process that a rank starts inherits its RANK, and must not pass for its restart.
-            if job_id and not has_process_group():
+            if job_id and not (self._is_joining or has_process_group()):
                 raise FileExistsError(f"another process is rank {self._rank}")
             previous = job_id or previous
         raise ValueError("the store has no free place for this rank")
@@ -225,7 +250,7 @@ class RendezvousClient:
 
     def _guess(self, error: str) -> Membership:
         """With no store, an id on which ranks that were started alike still agree."""
-        place = self._job_target or [self._environ.get(f"MASTER_{n}") for n in ("ADDR", "PORT")]
+        place = self._job_target or meeting_place(None, None, self._environ)
         token = identity.digest(identity.launcher_id(self._environ), place, self._world_size)
         return Membership(identity.job_id(self._environ, token), error=error[:200])
 
@@ -234,6 +259,11 @@ class RendezvousClient:
             self._published = membership
             with contextlib.suppress(Exception):  # The page may be closing with the process.
                 self._publish(membership)
+
+
+def candidates_of(attempt: int) -> str:
+    """Candidates enrol under this name, so that none can take the place of a rank."""
+    return f"{attempt}/candidates"
 
 
 def _serve(target: TcpTarget) -> object:

@@ -56,12 +56,12 @@ class FileStore:
             os.unlink(temporary)
         return value
 
-    def enrol(self, attempt: int, rank: int, owner: bytes, entry: bytes) -> bool:
+    def enrol(self, attempt: int | str, rank: int, owner: bytes, entry: bytes) -> bool:
         """Adds the rank's entry, unless another process holds the rank in this attempt."""
         record = owner + b"\n" + entry
         return self.claim(f"{attempt}/ranks/{rank}", record) == record
 
-    def entries(self, attempt: int) -> list[bytes]:
+    def entries(self, attempt: int | str) -> list[bytes]:
         with os.scandir(os.path.join(self._folder, f"{attempt}/ranks")) as listing:
             names = [file.name for file in itertools.islice(listing, 2 * MAX_RANKS)]
         records = (self.get(f"{attempt}/ranks/{name}") for name in names if name[0] != ".")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Union
+from typing import Any, NamedTuple, Union
 from urllib.parse import unquote, urlsplit
 
 from .. import torch_compat
@@ -41,13 +41,17 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def is_launcher(command: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in _LAUNCHERS for word in command)
+
+
 def check(url: str | None, environ: Mapping[str, str], command: Sequence[str] = ()) -> None:
     """Raises ValueError, in one line, if `command` could not meet at `url`."""
     url = url or environ.get(URL_VARIABLE)
     if not url:
         return
     if _is_env(url):
-        if not any(os.path.basename(word) in _LAUNCHERS for word in command):
+        if not is_launcher(command):
             _check_variables(environ)
         return
     target = parse(url, environ)
@@ -126,11 +130,22 @@ def has_process_group() -> bool:
 def job_target() -> Target | None:
     """The store behind the job's default process group, once it has one."""
     try:
-        store = torch_compat.default_store()
-        while hasattr(store, "underlying_store"):
-            store = store.underlying_store
-        if hasattr(store, "port"):
-            return TcpTarget(store.host, store.port)
-        return FileTarget(os.path.abspath(store.path))
+        return _target_of(torch_compat.default_store())
     except Exception:  # No process group yet, a store of another kind, or a changed internal.
         return None
+
+
+def meeting_place(init_method: str | None, store: Any, environ: Mapping[str, str]) -> Target | None:
+    """Where `init_process_group` with these arguments is going to have its store."""
+    try:
+        return parse(init_method or "env://", environ) if store is None else _target_of(store)
+    except Exception:  # torch will refuse it too, or it is a store of another kind.
+        return None
+
+
+def _target_of(store: Any) -> Target:
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    if hasattr(store, "port"):
+        return TcpTarget(store.host, store.port)
+    return FileTarget(os.path.abspath(store.path))

@@ -51,14 +51,14 @@ class TcpStore:
         self._queue(_COMPARE_SET, key, b"", value)
         return self._value()
 
-    def enrol(self, attempt: int, rank: int, owner: bytes, entry: bytes) -> bool:
+    def enrol(self, attempt: int | str, rank: int, owner: bytes, entry: bytes) -> bool:
         """Adds the rank's entry, unless another process holds the rank in this attempt."""
         if self.claim(f"{attempt}/ranks/{rank}", owner) != owner:
             return False
         self._queue(_APPEND, f"{attempt}/entries", b"\n" + entry + b"\n")
         return self._exists(f"{attempt}/entries")
 
-    def entries(self, attempt: int) -> list[bytes]:
+    def entries(self, attempt: int | str) -> list[bytes]:
         lines = (self.get(f"{attempt}/entries") or b"").split(b"\n")
         return list(dict.fromkeys(line for line in lines if line))  # A retry appends twice.
 

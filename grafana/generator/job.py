@@ -25,6 +25,8 @@ STATES = {
     "straggler": "orange",
     "hung": "red",
     "failed": "dark-red",
+    "suspended": "purple",
+    "cancelled": "light-purple",
     "finished": "text",
     "unknown": "yellow",
 }

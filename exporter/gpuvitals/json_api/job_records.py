@@ -148,6 +148,7 @@ class VerdictJson(Struct):
         FrameJson | None, doc("Where in the job's own code the time goes, or the rank is stuck.")
     ] = None
     advice: Annotated[str | None, doc("What to try, in one sentence.")] = None
+    ended_by: Annotated[str | None, doc("The signal that ended the job from outside.")] = None
     stacks: Annotated[
         Sequence[StackGroupJson],
         doc("In a hang or a failure: up to 16 different stacks, with the culprits' first."),

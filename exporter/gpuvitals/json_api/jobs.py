@@ -75,6 +75,7 @@ def verdict_record(verdict: Verdict) -> records.VerdictJson:
         stacks=stacks,
         location=location,
         advice=verdict.advice or None,
+        ended_by=verdict.ended_by or None,
     )
 
 

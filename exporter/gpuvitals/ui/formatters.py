@@ -17,8 +17,10 @@ LEVELS = {
     "straggler": "warning",
     "slow": "warning",
     "unknown": "unknown",
+    "suspended": "unknown",
     "healthy": "ok",
     "starting": "unknown",
+    "cancelled": "unknown",
     "finished": "ok",
 }
 

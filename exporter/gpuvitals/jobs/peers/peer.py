@@ -101,6 +101,8 @@ def claim_due(peers: Sequence[Peer], now: float) -> list[Peer]:
 
 
 def _aged(rank: RankState, age: float) -> RankState:
+    if rank.end_signal_seconds is not None:
+        rank = replace(rank, end_signal_seconds=rank.end_signal_seconds + age)
     if rank.ended_seconds is not None:
         return replace(
             rank,

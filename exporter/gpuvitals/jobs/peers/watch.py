@@ -47,7 +47,11 @@ class JobWatch:
         self._settings, self._new_fetcher = settings, fetcher
         self._own_fetcher: Fetcher | None = None
         self._job = job
-        self._rules = replace(rules, hang_after=job.hang_after or settings.job_hang_after)
+        self._rules = replace(
+            rules,
+            hang_after=job.hang_after or settings.job_hang_after,
+            settle_seconds=rules.settle_seconds * max(settings.sample_interval, 1.0),
+        )
         self._trackers: dict[int, StepStatsTracker] = {}
         self._costs: dict[int, CostLog] = {}
         self._ledger = Ledger(self._rules)  # Only the thread that judges may touch it.
@@ -182,7 +186,7 @@ class JobWatch:
                 self._gatherers_efficiency = report.efficiency
             self._result = (Judgement(report.verdict, dict(report.lateness)), (), report.missing)
             self._losses = self._earlier_losses = report.losses or self._losses
-        elif self._result[0].verdict.state not in ("failed", "finished"):
+        elif self._result[0].verdict.state not in ("failed", "cancelled", "finished"):
             self._result = (_ASKING, (), ())
         return lower[: lower.index(leader) + 1]
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts import failures, hangs, stragglers
+from gpuvitals.jobs.verdicts.cancellation import outside_end
 from gpuvitals.jobs.verdicts.hardware import with_hardware
 from gpuvitals.jobs.verdicts.losses.ledger import NO_LOSSES, CurrentLosses
 from gpuvitals.jobs.verdicts.model import Judgement, Verdict
@@ -18,8 +19,9 @@ from gpuvitals.jobs.verdicts.slow import largest_loss
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.stepless import steps_not_found
+from gpuvitals.jobs.verdicts.suspension import suspension
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
-from gpuvitals.jobs.verdicts.wording import duration, rank_list
+from gpuvitals.jobs.verdicts.wording import PARTIAL_VIEW, duration, rank_list
 from gpuvitals.probe.formats.roster import MAX_RANKS
 
 _PAUSE_SECONDS = 5.0
@@ -55,7 +57,7 @@ def judge(
         paused = verdict.lost_ratio is None
         summary = verdict.summary if paused else "nothing is wrong with the ranks in sight"
         verdict = Verdict("unknown", summary)
-    summary = f"{verdict.summary} (partial view: {unseen} missing)"
+    summary = f"{verdict.summary}{PARTIAL_VIEW}{unseen} missing)"
     return replace(judgement, verdict=replace(verdict, summary=summary))
 
 
@@ -72,12 +74,14 @@ def _judge(
     if not ranks:
         return Judgement(Verdict("unknown", "no rank is in sight"))
     live = [rank for rank in ranks if not rank.ended]
+    if verdict := outside_end(ranks, world_size, rules, previous):
+        return Judgement(verdict)
     if verdict := failures.failure(ranks, world_size, vanished, stall, unarrived):
         return Judgement(verdict)
     if not live:
         steps = max(rank.steps for rank in ranks)
         return Judgement(Verdict("finished", f"finished cleanly after {steps} steps"))
-    if verdict := _idle_verdict(live, world_size):
+    if verdict := suspension(live, rules) or _idle_verdict(live, world_size):
         return Judgement(verdict)
     never_seen = max(world_size - len(ranks) - len(vanished), 0)
     others = OtherRanks(len(ranks) - len(live), len(vanished), never_seen, unarrived)

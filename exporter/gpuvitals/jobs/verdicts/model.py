@@ -13,7 +13,18 @@ MAX_CULPRITS = 1024
 MAX_EVIDENCE = 16
 MAX_STACK_GROUPS = 16
 
-State = Literal["starting", "healthy", "straggler", "slow", "hung", "failed", "finished", "unknown"]
+State = Literal[
+    "starting",
+    "healthy",
+    "straggler",
+    "slow",
+    "hung",
+    "suspended",
+    "failed",
+    "cancelled",
+    "finished",
+    "unknown",
+]
 Cause = Literal[
     "dataloader",
     "compute",
@@ -59,6 +70,7 @@ class Verdict(Struct, frozen=True):
     location: Frame | None = None  # Where in the job's own code the time goes, or it is stuck.
     advice: str = ""  # One sentence.
     stacks: Annotated[tuple[StackGroup, ...], Meta(max_length=MAX_STACK_GROUPS)] = ()
+    ended_by: str = ""  # The signal that ended the job from outside, such as "SIGTERM".
 
 
 class Loss(Struct, frozen=True):

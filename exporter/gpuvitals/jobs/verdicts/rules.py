@@ -33,5 +33,7 @@ class Rules:
     hang_seconds_absent: float = 60.0  # for a rank in sight that keeps others from joining
     known_pause_seconds: float = 600.0  # added for the pauses of pauses.py
 
+    settle_seconds: float = 3.0  # within which every node has been sampled and asked again
+
 
 DEFAULT_RULES = Rules()

@@ -260,6 +260,10 @@ class RankState(Struct, frozen=True, gc=False):
     out_of_memory: str = ""  # "host" or "gpu", if that ended the rank or its loader's worker
     memory_evidence: str = ""  # the sentence that shows it
     profile: Profile | None = None  # only while a verdict needs it
+    end_signal: str = ""  # such as "SIGTERM", if the probe noted that the rank was told to end
+    end_signal_seconds: Seconds | None = None  # since then
+    stopped_seconds: Seconds = 0.0  # in all, so far
+    resumed_seconds: Seconds | None = None  # since it was last resumed, while it runs
 
     @property
     def ended(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, RankState
 
+PARTIAL_VIEW = " (partial view: "
 _MAX_RANGES = 6
 _LIBRARIES = ("site-packages/", "dist-packages/", "/lib/python", "<frozen")
 

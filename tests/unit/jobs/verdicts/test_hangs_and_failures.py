@@ -162,8 +162,6 @@ def victim(rank, ago):
             (1,),
             "exited",
         ),
-        ([killed(n, 5 + n / 20, "SIGTERM") for n in ALL], (), "exited"),
-        ([ended(n, "crashed", 5, "KeyboardInterrupt") for n in ALL], (), "exited"),
         ([victim(n, 5) for n in ALL], (), "unknown"),
     ],
     ids=[
@@ -172,8 +170,6 @@ def victim(rank, ago):
         "by the moment",
         "terminated alone",
         "by its exception",
-        "cancelled",
-        "interrupted",
         "only victims",
     ],
 )

@@ -10,8 +10,10 @@ export const STATES = {
   failed: { label: "Failed", level: "critical" },
   straggler: { label: "Straggler", level: "warning" },
   unknown: { label: "No verdict", level: "unknown" },
+  suspended: { label: "Suspended", level: "unknown" },
   healthy: { label: "Healthy", level: "ok" },
   starting: { label: "Starting", level: "unknown" },
+  cancelled: { label: "Cancelled", level: "unknown" },
   finished: { label: "Finished", level: "ok" },
 };
 const PARTS = { dataloader: "Loader", compute: "Compute", collective: "Collectives" };

@@ -43,7 +43,7 @@ class XidCollector(SnapshotCollector):
         rows = [((*gpu_labels(d), str(xid.code)), xid) for d in devices for xid in d.xids]
         yield ERRORS.of((labels, xid.count) for labels, xid in rows)
         yield LAST_SEEN.of((labels, round(xid.last_seen_at, 3)) for labels, xid in rows)
-        yield INFO.of(((*labels, *describe(xid.code)), 1) for labels, xid in rows)
+        yield INFO.of(((*labels, *describe(xid.code, xid.severity)), 1) for labels, xid in rows)
         yield SOURCE_UP.of(
             ((*gpu_labels(device), source), int(source in device.xid_sources))
             for device in devices

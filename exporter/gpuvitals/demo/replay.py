@@ -20,8 +20,9 @@ class ReplayedNode:
         capture = capture_format.load(path)
         self._file = MemoryFile(capture_format.dumps(capture).encode())
         self._kernel_log = MemoryFile(_as_kernel_log(capture))
-        # This machine's own kernel log and GPUs must not show up among the captured ones.
+        # This machine's own kernel log, faults and GPUs must not show up among the captured ones.
         apart = replace(settings or Settings(), kmsg=self._kernel_log.path, procfs=os.devnull)
+        apart = replace(apart, state_dir=os.devnull, keeps_state=False)
         self._node = LocalNode(apart, WorkerSpec(_REPLAYER, self._file.worker_env))
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.assessor import HealthAssessor
+from gpuvitals.devices.health.lasting import LastingFaults
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.devices.nvml.inventory import GpuInventory
@@ -25,7 +26,7 @@ class LocalNode:
         self._inventory = GpuInventory(lifetime=settings.sample_timeout + settings.sample_interval)
         self.hardware_log = HardwareLog()
         kernel_log = KernelLog(settings.kmsg, self.hardware_log)
-        self._assessor = HealthAssessor(settings.recent_window, kernel_log)
+        self._assessor = HealthAssessor(settings.recent_window, kernel_log, LastingFaults(settings))
         self._last_logged: tuple[str | None, int] = (reasons.PENDING.reason, 0)
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:

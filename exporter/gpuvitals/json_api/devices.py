@@ -56,6 +56,7 @@ class HealthReasonJson(Struct):
     code: Annotated[str, doc("As in the metrics.")]
     state: Annotated[str, one_of(HEALTH_STATES)]
     detail: Annotated[str, doc("What is wrong, and the remedy.")]
+    links: Annotated[Sequence[int], doc("The NVLinks at fault, where they are known.")] = ()
 
 
 class HealthJson(Struct):
@@ -160,7 +161,7 @@ def _health(health: Health) -> HealthJson:
 
 def _xid(xid: Xid) -> XidJson:
     last_seen = int(xid.last_seen_at * 1000)
-    return XidJson(xid.code, xid.count, last_seen, **describe(xid.code)._asdict())
+    return XidJson(xid.code, xid.count, last_seen, **describe(xid.code, xid.severity)._asdict())
 
 
 def _process(process: Process, ownership: Ownership) -> ProcessJson:

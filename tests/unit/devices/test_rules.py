@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -48,7 +49,16 @@ def judged(device, xids=(), earlier=()):
         ({"clock_events_mask": 0x20}, ("degraded", "thermal_slowdown")),
         ({"clock_events_mask": 0x8 | 0x40}, ("degraded", "thermal_slowdown")),
         ({"clock_events_mask": 0x8 | 0x80}, ("degraded", "power_brake")),
-        ({"clock_events_mask": 0x8}, ("degraded", "hardware_slowdown")),
+        ({"sram_threshold_exceeded": 1}, ("failed", "sram_threshold_exceeded")),
+        ({"memory_unrepairable": 1}, ("failed", "memory_unrepairable")),
+        ({"channel_repair_pending": 1}, ("degraded", "repair_pending")),
+        ({"tpc_repair_pending": 1}, ("degraded", "repair_pending")),
+        ({"retired_pages_corrected": 40, "retired_pages_uncorrected": 22}, ("ok",)),
+        (
+            {"retired_pages_corrected": 40, "retired_pages_uncorrected": 23},
+            ("failed", "memory_worn"),
+        ),
+        ({"remapped_rows_uncorrected": 512}, ("degraded", "memory_worn")),
         ({"fabric_healthy": 0}, ("degraded", "fabric_unhealthy")),
         ({"pcie_link_width": 8, "pcie_link_max_width": 16}, ("ok",)),
         ({"nvlink_links_up": 0, "nvlink_links_down": 12}, ("ok",)),
@@ -56,6 +66,16 @@ def judged(device, xids=(), earlier=()):
 )
 def test_what_readings_mean(readings, expected):
     assert judged(gpu(**readings)) == expected
+
+
+def test_a_bare_hardware_slowdown_counts_only_if_it_lasts():
+    def state(sampled_at, mask):
+        device = replace(gpu(clock_events_mask=mask), sampled_at=sampled_at)
+        return [reason.code for reason in judge.judge(device, (), NOW).reasons]
+
+    judge = HealthJudge()
+    assert [state(*sample) for sample in ((1, 8), (1, 8), (2, 0), (3, 8))] == [[]] * 4
+    assert state(4, 8) == ["hardware_slowdown"]
 
 
 def test_a_link_is_degraded_once_it_has_been_better():
@@ -72,8 +92,8 @@ def test_only_gpus_on_a_fabric_are_held_to_their_neighbours_links():
     assert found == ("degraded", "nvlink_down")
 
 
-@pytest.mark.parametrize("code", [96, 105, 106, 126, 135, 141, 162])
-def test_harmless_xids_of_new_gpus_leave_them_ok(code):
+@pytest.mark.parametrize("code", [11, 25, 44, 60, 96, 105, 106, 126, 135, 141, 142, 162, 174])
+def test_harmless_xids_and_those_of_applications_leave_a_gpu_ok(code):
     assert judged(gpu(), [Xid(code, 1, NOW)]) == ("ok",)
 
 
@@ -100,22 +120,38 @@ def test_a_gpu_is_not_blamed_for_our_own_lack_of_access(state, expected):
     assert judged(Device(0, "GPU-0", nvml=state)) == expected
 
 
-@pytest.mark.parametrize(
-    ("values", "healthy"),
-    [
-        ({"fabric_health_mask": 0b10101010}, 1),
-        ({"fabric_health_mask": 0b10101001}, 0),
-        ({"fabric_health_mask": 0b10011010}, 0),
-        ({"fabric_health_mask": 0b0001_10101010}, 1),
-        ({"fabric_health_mask": 0b0101_10101010}, 0),  # Too few NVLinks.
-        ({"fabric_state": 2}, 0),
-        ({"fabric_status": 999}, 0),
-        ({"fabric_state": 0}, None),
-    ],
-)
-def test_what_the_fabric_reports(values, healthy, standin, stepped):
-    standin.set(0, **values)
-    assert stepped(standin).devices[0].readings.get("fabric_healthy") == healthy
+SOUND = 0b0001_10101010
+FABRIC = [
+    ({"fabric_health_mask": SOUND, "fabric_health_summary": 1}, "ok", ""),
+    ({"fabric_health_mask": SOUND ^ 0b11}, "degraded", "bandwidth is degraded"),
+    ({"fabric_health_mask": SOUND ^ 0b11 << 2}, "degraded", "routes are being recovered"),
+    ({"fabric_health_mask": SOUND ^ 0b11 << 4}, "failed", "a route is unhealthy"),
+    ({"fabric_health_mask": SOUND ^ 0b11 << 6}, "degraded", "access timeout"),
+    ({"fabric_health_mask": 0b0101_10101010}, "failed", "too few of its NVLinks"),
+    ({"fabric_health_summary": 2}, "failed", "calls it unhealthy"),
+    ({"fabric_health_summary": 3}, "degraded", "capacity is limited"),
+    ({"fabric_state": 1}, "failed", "not begun"),
+    ({"fabric_state": 2}, "degraded", "still joining"),
+    ({"fabric_status": 999}, "failed", "could not join"),
+    ({"fabric_state": 0}, "ok", ""),
+]
+
+
+def test_what_the_fabric_reports(make_standin, stepped):
+    standin = make_standin(gpus=len(FABRIC))
+    for index, (values, _, _) in enumerate(FABRIC):
+        standin.set(index, **values)
+    for device, (values, state, words) in zip(stepped(standin).devices, FABRIC, strict=True):
+        detail = "".join(reason.detail for reason in device.health.reasons)
+        assert (device.health.state, words in detail) == (state, True), values
+        healthy = None if values.get("fabric_state") == 0 else state == "ok"
+        assert device.readings.get("fabric_healthy") == healthy
+
+
+def test_a_driver_without_the_summary_still_tells_the_mask(standin, stepped):
+    standin.set_driver_version("570.148.08")
+    standin.set(0, fabric_health_mask=SOUND ^ 0b11 << 4)
+    assert stepped(standin).devices[0].health.state == "failed"
 
 
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 700)), min_size=1))

@@ -2,18 +2,28 @@ import re
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from gpuvitals.devices.health.xid_catalogue import SEVERITIES, describe, severity_in
+from tests.support.kernel_log import log_xid
 from tests.support.prometheus import Prometheus
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
-FIRST_GPU = "0000:53:00"
-
-
-def log_xid(kmsg, code, address=FIRST_GPU, seconds_ago=0):
-    stamp = int((time.monotonic() - seconds_ago) * 1e6)
-    with kmsg.open("a") as log:
-        log.write(f"4,901,{stamp},-;NVRM: Xid (PCI:{address}): {code}, pid=77, name=python\n")
+FLAGS = "XC0 i0 Link 03 (0x021425c6 0x00000000 0x00000000 0x00000000)"
+CHANGED = "GPU recovery action changed from 0x{} to 0x{}"
+LINES = [
+    (149, f"NETIR_LINK_EVT  Fatal   {FLAGS}", "critical", "failed"),
+    (145, f"pid=9, name=python, RLW_RXPIPE Nonfatal {FLAGS}", "application", "ok"),
+    (145, f"pid=9, name=a Fatal XC0 i0, RLW_RXPIPE Nonfatal {FLAGS}", "application", "ok"),
+    (149, "in a form that is new", "warning", "degraded"),
+    (109, "pid=9, name=python, Ch 00000008, errorString CTX SWITCH TIMEOUT", "critical", "failed"),
+    (173, "", "critical", "failed"),
+    (154, CHANGED.format("0 (None)", "1 (GPU Reset Required)"), "critical", "failed"),
+    (154, CHANGED.format("0 (None)", "3 (Drain P2P)"), "warning", "degraded"),
+    (154, CHANGED.format("3 (Drain P2P)", "0 (None)"), "application", "ok"),
+]
 
 
 def counts(scrape, name="gpuvitals_xid_errors_total", **labels):
@@ -32,6 +42,36 @@ def test_a_repeated_xid_raises_its_count_and_its_time(standin, stepped):
     assert second.last_seen_at > first.last_seen_at
     assert node.metrics().value("gpuvitals_xid_info", xid=31, severity="application") == 1
     assert node.devices[0].health.state == "ok"
+
+
+def test_an_xids_line_can_decide_its_severity(make_standin, stepped, kmsg):
+    standin = make_standin(gpus=len(LINES))
+    node = stepped(standin)
+    for index, (code, _, _, _) in enumerate(LINES):
+        standin.emit_xid(index, code)
+    node.sample()  # The lines come a sample after NVML's events.
+    for gpu, (code, text, _, _) in zip(standin.gpus, LINES, strict=True):
+        log_xid(kmsg, code, gpu.pci_bus_id[4:-2], text=text)
+    infos = node.scrape().select("gpuvitals_xid_info")
+    assert [info.labels["severity"] for info in infos] == [line[2] for line in LINES]
+    assert [device.health.state for device in node.devices] == [line[3] for line in LINES]
+    assert {xid.count for device in node.devices for xid in device.xids} == {1}
+
+
+def test_the_recovery_action_is_believed_over_its_xid(standin, stepped):
+    node = stepped(standin)
+    for action, reasons in ((3, ["reset_required"]), (0, [])):
+        standin.set(0, recovery_action=action)
+        standin.emit_xid(0, 154)
+        assert [reason.code for reason in node.sample().health.reasons] == reasons
+
+
+@given(st.sampled_from(LINES), st.integers(0, 80), st.integers(0, 9), st.binary())
+def test_a_damaged_line_gives_a_known_severity_or_none(line, at, removed, inserted):
+    code, text = line[0], line[1].encode()
+    severity = severity_in(text[:at] + inserted + text[at + removed :], code)
+    assert severity in ("", *SEVERITIES)
+    assert describe(code, severity).severity == (severity or describe(code).severity)
 
 
 def test_every_xid_between_two_samples_is_counted_on_its_own_gpu(make_standin, stepped):

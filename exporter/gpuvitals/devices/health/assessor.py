@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuvitals.devices import reasons
+from gpuvitals.devices.health.lasting import LastingFaults
+from gpuvitals.devices.health.model import Past, Xid
 from gpuvitals.devices.health.recent import RecentValues
 from gpuvitals.devices.health.rules import HealthJudge
 from gpuvitals.devices.health.xid_catalogue import describe
@@ -18,7 +20,13 @@ _log = logging.getLogger(__name__)
 
 
 class HealthAssessor:
-    def __init__(self, window: float, kernel_log: KernelLog | None = None) -> None:
+    def __init__(
+        self,
+        window: float,
+        kernel_log: KernelLog | None = None,
+        lasting: LastingFaults | None = None,
+    ) -> None:
+        self._lasting = lasting or LastingFaults()
         self._window = window
         self._kernel_log = kernel_log
         self._ledger = XidLedger()
@@ -29,36 +37,48 @@ class HealthAssessor:
         self, driver: Driver, devices: Sequence[Device], events: Sequence[XidReport]
     ) -> tuple[Driver, tuple[Device, ...]]:
         """Adds health to a sample. `events` are NVML's XIDs since the last call, by UUID."""
-        self._count_xids(devices, events)
+        reports = self._count_xids(devices, events)
+        self._lasting.update({_address(device): device for device in devices}, reports)
         xids = self._ledger.by_gpu
         now = time.time()
         self._judge.learn(devices)
-        assessed = tuple(
-            replace(
-                device,
-                readings={**device.readings, **self._summary(device)},
-                xids=xids.get(_address(device), ()),
-                xid_sources=self._xid_sources(device),
-                health=self._judge.judge(device, xids.get(_address(device), ()), now),
-            )
-            for device in devices
-        )
+        assessed = tuple(self._assessed(device, now) for device in devices)
         if xids and driver.state is not reasons.PENDING:
             strays = xids.keys() - map(_address, devices)
             driver = replace(driver, stray_xids={gpu: xids[gpu] for gpu in sorted(strays)})
         return driver, assessed
 
     def close(self) -> None:
+        self._lasting.close()
         if self._kernel_log:
             self._kernel_log.close()
 
-    def _count_xids(self, devices: Sequence[Device], events: Sequence[XidReport]) -> None:
+    def _count_xids(
+        self, devices: Sequence[Device], events: Sequence[XidReport]
+    ) -> list[XidReport]:
         reports = self._kernel_log.poll() if self._kernel_log else []
         if events:
             addresses = {device.uuid: _address(device) for device in devices}
             reports += [event._replace(gpu=addresses.get(event.gpu, event.gpu)) for event in events]
         for gpu, code in dict.fromkeys((xid.gpu, xid.code) for xid in self._ledger.add(reports)):
-            _log.warning("XID %d on the GPU at %s: %s. %s", code, gpu, *describe(code)[1:])
+            severity = next(
+                (x.severity for x in self._ledger.by_gpu.get(gpu, ()) if x.code == code), ""
+            )
+            _log.warning(
+                "XID %d on the GPU at %s: %s. %s", code, gpu, *describe(code, severity)[1:]
+            )
+        return reports
+
+    def _assessed(self, device: Device, now: float) -> Device:
+        xids = self._ledger.by_gpu.get(_address(device), ())
+        past = self._lasting.past_of(_address(device))
+        return replace(
+            device,
+            readings={**device.readings, **self._summary(device)},
+            xids=_as_held(xids, past) if past.held_xids else xids,
+            xid_sources=self._xid_sources(device),
+            health=self._judge.judge(device, xids, now, past),
+        )
 
     def _summary(self, device: Device) -> dict[str, float]:
         if not device.readings:
@@ -73,6 +93,15 @@ class HealthAssessor:
         if self._kernel_log and not self._kernel_log.problem and device.pci_bus_id:
             return (*sources, "kernel_log")
         return sources
+
+
+def _as_held(xids: Sequence[Xid], past: Past) -> tuple[Xid, ...]:
+    """Keeps a fatal XID fatal through later ones, and shows one that only the state file knows."""
+    shown = {xid.code: xid for xid in xids}
+    for held in past.held_xids:
+        known = shown.get(held.code) or replace(held, last_seen_at=round(held.last_seen_at))
+        shown[held.code] = replace(known, severity=held.severity)
+    return tuple(shown[code] for code in sorted(shown))
 
 
 def _address(device: Device) -> str:

@@ -13,6 +13,16 @@ class Xid:
     code: int
     count: int
     last_seen_at: float  # Unix time.
+    severity: str = ""  # As its line in the kernel log gave it. Most leave it to the code.
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """What is remembered of one GPU since the machine started."""
+
+    held_xids: tuple[Xid, ...] = ()  # Those that wait for a reset.
+    reset_at: float = 0.0  # The Unix time of the last reset that is known.
+    links_up: frozenset[int] = frozenset()  # The NVLinks that have been up.
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +30,7 @@ class HealthReason:
     code: str  # For labels.
     state: str  # What it makes the GPU: degraded or failed.
     detail: str  # A sentence for people.
+    links: tuple[int, ...] = ()  # The NVLinks at fault, where they are known.
 
 
 @dataclass(frozen=True, slots=True)

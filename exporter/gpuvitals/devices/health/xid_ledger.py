@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuvitals.devices.health.model import Xid
-from gpuvitals.devices.health.xid_catalogue import UNKNOWN_CODE
+from gpuvitals.devices.health.xid_catalogue import UNKNOWN_CODE, severity_in
 from gpuvitals.host.kernel_log import XidReport
 
 MAX_GPUS = 64  # XIDs of further PCI addresses are counted under an empty one.
@@ -26,6 +26,7 @@ class _Batch(NamedTuple):
 class _Tally:
     count: int = 0
     last_seen_at: float = 0.0
+    severity: str = ""
     batches: deque[_Batch] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_BATCHES))
 
     def add(self, report: XidReport, times: int) -> bool:
@@ -52,16 +53,28 @@ class XidLedger:
     def add(self, reports: list[XidReport]) -> list[XidReport]:
         """Returns the reports that no other source had made before."""
         counted = []
+        changed: dict[str, None] = {}
         for report, times in Counter(each._replace(line=b"") for each in reports).items():
-            known = report.gpu in self._tallies or len(self._tallies) < MAX_GPUS
-            gpu = report.gpu if known else ""
-            tallies = self._tallies.setdefault(gpu, {})
-            known = report.code in tallies or len(tallies) < MAX_CODES_PER_GPU
-            code = report.code if known else UNKNOWN_CODE
-            if tallies.setdefault(code, _Tally()).add(report, times):
+            gpu, tally = self._tally_of(report)
+            if tally.add(report, times):
                 counted.append(report)
-                self.by_gpu[gpu] = tuple(
-                    Xid(code, tally.count, tally.last_seen_at)
-                    for code, tally in sorted(tallies.items())
-                )
+                tally.severity, changed[gpu] = "", None
+        # The line can come a sample after NVML's event, and is then not counted but still read.
+        for report in reports:
+            if severity := severity_in(report.line, report.code):
+                gpu, tally = self._tally_of(report)
+                tally.severity, changed[gpu] = severity, None
+        for gpu in changed:
+            self.by_gpu[gpu] = tuple(
+                Xid(code, tally.count, tally.last_seen_at, tally.severity)
+                for code, tally in sorted(self._tallies[gpu].items())
+            )
         return counted
+
+    def _tally_of(self, report: XidReport) -> tuple[str, _Tally]:
+        known = report.gpu in self._tallies or len(self._tallies) < MAX_GPUS
+        gpu = report.gpu if known else ""
+        tallies = self._tallies.setdefault(gpu, {})
+        known = report.code in tallies or len(tallies) < MAX_CODES_PER_GPU
+        code = report.code if known else UNKNOWN_CODE
+        return gpu, tallies.get(code) or tallies.setdefault(code, _Tally())

@@ -81,7 +81,7 @@ class LastingFaults:
         at = now - min(max(time.time() - report.seen_at, 0), -NEVER / 2)
         known = record.xids.get(report.code) or HeldXid(NEVER)
         stamp = stamp_of(report.line)
-        if stamp is not None and stamp <= known.stamp:
+        if stamp is not None and stamp <= max(known.stamp, record.cleared_stamp):
             return  # An earlier exporter has read this line.
         stamp = known.stamp if stamp is None else min(stamp, -NEVER)
         xids = {**record.xids, report.code: HeldXid(max(at, known.at), severity, stamp)}
@@ -147,7 +147,7 @@ def _needs_no_recovery(device: Device) -> bool:
 def _with_energy(record: GpuRecord, readings: Mapping[str, float], now: float) -> GpuRecord:
     if (joules := readings.get("energy_joules")) is None:
         return record
-    if joules < record.energy_joules:
+    if joules < 0.99 * record.energy_joules:  # Another worker's value can be a few seconds older.
         # The energy dates the reset, so that an XID which came after it is still held.
         age = joules / max(readings.get("power_watts", float("inf")), 1)
         record = record.after_reset(max(record.energy_at, now - age))

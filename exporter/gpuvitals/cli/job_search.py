@@ -124,12 +124,16 @@ class JobSearch:
         reported: list[ListedJobJson] = []
         if not (self._prometheus or self._absence):
             query = urlencode({"limit": limit, **({"job": wanted} if wanted else {})})
-            with suppress(FetchError):  # An older exporter keeps none.
+            try:
                 listing = self._remote.get(f"/reports?{query}")
+            except FetchError as error:
+                if error.status != 404:  # An older exporter keeps none.
+                    self._say_once([f"the exporter's reports are left out: {error}"])
+            else:
                 reported = convert(listing["jobs"], list[ListedJobJson])
                 self._say_once(listing["skipped"])
         # This machine's folder says nothing about what another machine has been running.
-        if wanted or self._folder_was_given or not self._remote.given_by_user:
+        if wanted or self._folder_was_given or self._absence or not self._remote.given_by_user:
             reported += self._from_folder(self._archive.jobs) or ()
         found: dict[str, ListedJobJson] = {}
         for job in (*reported, *live):
@@ -142,7 +146,7 @@ class JobSearch:
         if wanted == "":
             raise UsageError("JOB is empty")
         is_enough = wanted is None and any(job.running for job in self.live())
-        jobs = self.live() if is_enough else self.jobs(wanted)
+        jobs = self.live() if is_enough else self.jobs(wanted) or self.jobs()
         if not jobs:
             raise NotFoundError(self.why_empty())
         if wanted is None:
@@ -164,6 +168,9 @@ class JobSearch:
     def current(self, job: ListedJobJson) -> Json:
         """The job as its exporter has it now, or else its report."""
         live, failure = None, None
+        if self._prometheus and not job.running:  # Its nodes may be gone, and slow to say so.
+            with suppress(NotFoundError):
+                return self.report(job)
         if any(each.job_id == job.job_id for each in self.live()):
             for get in self._getters(job)[:_MAX_TRIES]:
                 try:

@@ -22,6 +22,7 @@ from gpuvitals.reports.budget import Budget, Limits
 from gpuvitals.reports.folder import ReportFolder, UnusableReportError
 from gpuvitals.reports.history import JobHistory, bounded
 from gpuvitals.reports.recorder import longest_gap, report_name
+from gpuvitals.reports.timeline import END_STATES
 from gpuvitals.settings import Settings
 from gpuvitals.ui.summary import KeptReport
 from gpuvitals.util.background import in_background
@@ -97,7 +98,8 @@ def _from_the_exporter(jobs: list[Job], settings: Settings) -> dict[str, ReportJ
                 if (report.report_version, report.uid) != (REPORT_VERSION, job.ranks[0].uid):
                     break
                 found[job.job_id] = report
-                if not report.running or job.ended_at is None:
+                has_ended = not report.running and report.verdict.state in END_STATES
+                if has_ended or job.ended_at is None:
                     break
                 time.sleep(0.1)
     return found

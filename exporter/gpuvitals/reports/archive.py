@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -25,14 +25,17 @@ class Archive:
         self.folder = ReportFolder(state_dir)
         self.skipped: list[str] = []
 
-    def jobs(self, newest: int | None = None) -> list[ListedJobJson]:
+    def jobs(
+        self, newest: int | None = None, keep: Callable[[ListedJobJson], object] = bool
+    ) -> list[ListedJobJson]:
         """With `newest`, only so many of the most recently written files are read."""
         names = self.folder.names()
         if newest is not None and len(names) > newest:
             names = [file.name for file in sorted(self.folder.files(names))[-newest:]]
         parts: dict[tuple[str, int | None], list[ListedJobJson]] = {}
         for _, part in self.folder.read_each(names, ListedJobJson, self.skipped):
-            parts.setdefault((part.job_id, part.uid), []).append(part)
+            if keep(part):
+                parts.setdefault((part.job_id, part.uid), []).append(part)
         now_ms = time.time() * 1e3
         return [_whole(each, now_ms) for each in parts.values()]
 
@@ -49,6 +52,9 @@ class Archive:
 
 def merged(parts: Sequence[ReportJson]) -> ReportJson:
     """One report from those of several nodes, each of which knows its own ranks best."""
+    by_age = sorted(parts, key=lambda part: (not part.running, part.updated_at_unix_ms))
+    latest = {(part.host, part.attempt): part for part in by_age}  # `run` keeps a copy of its own.
+    parts = sorted(latest.values(), key=lambda part: -len(part.timeline))
     whole = _whole(parts, time.time() * 1e3)
     rows = {row.rank: row for row in whole.ranks}
     for part in parts:

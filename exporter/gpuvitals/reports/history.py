@@ -20,7 +20,7 @@ from gpuvitals.reports.gpus import GpuUse
 from gpuvitals.reports.timeline import END_STATES, Timeline
 
 MAX_REMOTE_RANKS = 1024
-_UNHEARD = Verdict("unknown", "the ranks on this node have ended, and no other node was heard")
+_UNHEARD = Verdict("unknown", "the ranks on this node have ended; the others are out of sight")
 _NO_KEYS = dict.fromkeys(RankJson.__struct_fields__, OMITTED)
 
 
@@ -173,7 +173,14 @@ def _completed_by(own: JobJson, earlier: ReportJson) -> JobJson:
     ]
     losses = max(own.losses, earlier.losses, key=lambda each: sum(loss.seconds for loss in each))
     workload = (own.running and own.workload) or earlier.workload or own.workload
-    return replace(own, ranks=ranks, losses=losses, workload=workload)
+    own = replace(own, ranks=ranks, losses=losses, workload=workload)
+    if _standstill(earlier) > _standstill(own):  # No page knows of past hangs.
+        return replace(own, time_seconds=earlier.time_seconds, goodput_ratio=earlier.goodput_ratio)
+    return own
+
+
+def _standstill(job: JobJson) -> float:
+    return job.time_seconds.hung + job.time_seconds.suspended if job.time_seconds else 0.0
 
 
 def _started_at(job: Job) -> float:

@@ -56,7 +56,10 @@ class ReportRoutes:
         jobs, skipped = [], []
         if self._state_dir:
             archive = Archive(self._state_dir)
-            jobs = matching(archive.jobs(), wanted) if wanted else archive.jobs(newest=limit)
+            if wanted:
+                jobs = matching(archive.jobs(keep=lambda job: matching([job], wanted)), wanted)
+            else:
+                jobs = archive.jobs(newest=limit)
             skipped = archive.skipped[:_MAX_SKIPPED]
         jobs.sort(key=lambda job: -(job.updated_at_unix_ms or 0))
         return Response(200, encode({"jobs": jobs[:limit], "skipped": skipped}), JSON)

@@ -52,7 +52,9 @@ def _values(
     for cause in causes:
         lost = sum(loss["ratio"] or 0 for loss in report["losses"] if loss["cause"] == cause)
         yield f"{cause}_loss_ratio", f"lost to {cause}", lost if report["step"] else None, percent
-    yield "goodput_ratio", "goodput", report.get("goodput_ratio"), percent
+    yield "goodput_ratio", "goodput", report["goodput_ratio"], percent
+    for unit in ("samples", "tokens"):
+        yield f"{unit}_per_second", f"{unit} a second", report[f"{unit}_per_second"], content.rate
     peak = content.peak_tensor_bytes(report["ranks"])
     yield "peak_tensor_bytes", "peak memory in tensors", peak, content.memory
     yield "energy_joules", "energy", content.energy_joules(report), content.energy

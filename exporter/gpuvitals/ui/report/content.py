@@ -73,6 +73,10 @@ def energy(joules: float | None) -> str:
     return f"{joules / 3600:.3g} Wh" if joules < 999.5 * 3600 else f"{joules / 3.6e6:,.1f} kWh"
 
 
+def rate(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:,.{int(value < 100)}f}"
+
+
 def memory(size: float | None) -> str:
     return ABSENT if size is None else f"{gib(round(size), 2)} GiB"
 
@@ -92,7 +96,7 @@ def facts(report: Json) -> list[tuple[str, str]]:
 
 
 def _facts(report: Json) -> Iterator[tuple[str, str]]:
-    workload = report.get("workload") or {}
+    workload = report["workload"] or {}
     yield "Name", workload.get("name", "")
     yield "Scheduler", " ".join(filter(None, (workload.get("kind"), workload.get("id"))))
     yield "Owner", owner(report["owner"])
@@ -102,7 +106,10 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
     yield "Ranks", str(report["world_size"])
     if (made := steps(report)) is not None:
         yield "Steps", f"{made:,}" + f" since restart {report['attempt']}" * (report["attempt"] > 0)
-    yield "Goodput", percent(report.get("goodput_ratio"))
+    yield "Goodput", percent(report["goodput_ratio"])
+    rates = [(report[f"{unit}_per_second"], unit) for unit in ("samples", "tokens")]
+    yield "Throughput", ", ".join(f"{rate(n)} {unit} a second" for n, unit in rates if n)
+    yield "Tensor cores active", percent(report["tensor_active_ratio"])
     shares = report["breakdown"] or {}
     parts = [(shares.get(part), label) for part, label in PART_LABELS.items()]
     yield "Step time", ", ".join(f"{percent(s)} {label}" for s, label in parts if s is not None)
@@ -137,7 +144,7 @@ def _losses(report: Json) -> Table:
 
 
 def _activities(report: Json) -> Table:
-    times = {name: spent for name, spent in (report.get("time_seconds") or {}).items() if spent}
+    times = {name: spent for name, spent in (report["time_seconds"] or {}).items() if spent}
     whole = sum(times.values())
     rows: list[tuple[str, ...]] = [
         (name, span(spent), percent(spent / whole)) for name, spent in times.items()

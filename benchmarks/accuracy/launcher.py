@@ -7,6 +7,7 @@ torch in each would take more CPU than the runs themselves.
 import json
 import multiprocessing
 import os
+import pickle
 import resource
 import sys
 import time
@@ -16,8 +17,9 @@ import torch._dynamo  # noqa: F401 (optimizers import it, which takes seconds in
 
 from benchmarks.accuracy import network
 from benchmarks.accuracy.ledger import Ledger
-from benchmarks.accuracy.scenarios import scenario
-from benchmarks.accuracy.workload import run_rank
+from benchmarks.accuracy.losses.scenarios import LossScenario
+from benchmarks.accuracy.losses.workload import LossRank
+from benchmarks.accuracy.workload import Rank, run_rank
 
 _POLL_SECONDS = 0.1  # As torchrun.
 _GRACE_SECONDS = 3  # From SIGTERM to SIGKILL. torchrun gives 30.
@@ -41,7 +43,11 @@ def run_job(plan, folder, log_path):
         TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="500",
     )
     ledger = Ledger.open(folder)
-    ranks = [_fork.Process(target=run_rank, args=(plan, n, ledger)) for n in range(plan.world_size)]
+    kind = LossRank if isinstance(plan, LossScenario) else Rank
+    ranks = [
+        _fork.Process(target=run_rank, args=(kind, plan, rank, ledger))
+        for rank in range(plan.world_size)
+    ]
     for rank in ranks:
         rank.start()
     kill_at = None
@@ -61,8 +67,8 @@ def run_job(plan, folder, log_path):
 def main():
     print("ready", flush=True)
     for line in sys.stdin:
-        seed, backend, folder, log_path = json.loads(line)
-        arguments = (scenario(seed, backend), Path(folder), log_path)
+        folder, log_path = json.loads(line)
+        arguments = (pickle.loads(Path(folder, "plan").read_bytes()), Path(folder), log_path)
         _fork.Process(target=run_job, args=arguments).start()
     os._exit(0)  # Any job that is left sees that its parent has gone, and ends.
 

@@ -167,6 +167,7 @@ class ManyCollectives(Layout):
 
 
 LAYOUTS = {
+    "alone": Layout,
     "ddp": Ddp,
     "fsdp2": Fsdp2,
     "mesh": Mesh,

@@ -68,5 +68,9 @@ class Ledger(ctypes.Structure):
             return None
         return self._median_step(first, self.steps) - self.healthy_step(plan)
 
+    def mean_step(self, first):
+        first += _SETTLING_STEPS
+        return (self.step_ends[self.steps - 1] - self.step_ends[first]) / (self.steps - 1 - first)
+
     def _median_step(self, first, end):
         return statistics.median(b - a for a, b in itertools.pairwise(self.step_ends[first:end]))

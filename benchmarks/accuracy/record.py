@@ -1,5 +1,6 @@
 """Runs scenarios, and records what the exporter's job monitor read and said at each sample."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -9,13 +10,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
 
 import gpuvitals
 from benchmarks.accuracy import network
 from benchmarks.accuracy.ledger import Ledger
-from benchmarks.accuracy.scenarios import LATE_RANK, scenario
+from benchmarks.accuracy.losses.scenarios import (
+    FAULT_SECONDS,
+    PAIRED_SECONDS,
+    LossScenario,
+    quota_folder,
+)
+from benchmarks.accuracy.losses.score import LossRecording
+from benchmarks.accuracy.scenarios import LATE_RANK
 from benchmarks.accuracy.score import STRAGGLER_LIMIT, Recording, Sample
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.peers import coordinator
@@ -28,10 +38,11 @@ _WIRE_MB_S = 400  # A block's gradients then take 10 ms.
 _LONGEST_RUN = 150  # Seconds.
 _NAMED_SAMPLES = 8  # A straggler is watched for so long once it is named.
 _SAMPLES_AFTER_END = 3
+_PAIRED_STEPS = 16
 _fork = multiprocessing.get_context("fork")
 
 
-def record_all(seeds, backend, out, at_once):
+def record_all(plans, backend, out, at_once):
     out.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -40,12 +51,13 @@ def record_all(seeds, backend, out, at_once):
         if not launcher.stdout.readline():
             raise SystemExit("the launcher did not start")
         running = []
-        for seed in seeds:
-            (out / f"{seed}.pickle").unlink(missing_ok=True)  # It must not stand in for a lost run.
+        for plan in plans:
+            # An earlier recording must not stand in for a lost run.
+            (out / f"{plan.seed}.pickle").unlink(missing_ok=True)
             while len(running) >= at_once:
                 wait([process.sentinel for process in running])
                 running = [process for process in running if process.is_alive()]
-            arguments = (scenario(seed, backend), launcher, out)
+            arguments = (plan, launcher, out)
             running.append(_fork.Process(target=_record, args=arguments))
             running[-1].start()
         for process in running:
@@ -72,22 +84,50 @@ def _start_launcher(backend, scratch):
 
 def _record(plan, launcher, out):
     network.isolate()
+    record = _record_loss if isinstance(plan, LossScenario) else _record_fault
+    recording = record(plan, partial(_running, launcher, out))
+    (out / f"{plan.seed}.pickle").write_bytes(pickle.dumps(recording))
+
+
+def _record_fault(plan, running):
+    with running(plan) as (ledger, pages):
+        samples = _watch(plan, ledger, pages)
+        lateness = ledger.true_lateness(plan) if plan.kind in LATE_RANK else None
+        truth = (ledger.onset(plan), lateness, ledger.ended)
+    return Recording(plan, *truth, samples, os.getloadavg()[0])
+
+
+def _record_loss(plan, running):
+    with running(replace(plan, is_paired=True)) as (ledger, _):
+        while not ledger.ended and (
+            ledger.steps < _PAIRED_STEPS or time.monotonic() < ledger.step_ends[1] + PAIRED_SECONDS
+        ):
+            time.sleep(0.2)
+        paired = ledger.mean_step(2)
+    with running(plan) as (ledger, pages):
+        samples = _watch(plan, ledger, pages)
+        step = ledger.mean_step(max(plan.onset_step, 2))
+        onset = max(ledger.injected_at, ledger.step_ends[max(plan.onset_step - 1, 0)])
+    if plan.kind == "cpu_quota":
+        quota_folder(plan).rmdir()
+    return LossRecording(plan, onset, step, paired, samples, os.getloadavg()[0])
+
+
+@contextlib.contextmanager
+def _running(launcher, out, plan):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         pages, ledger = Path(folder, "pages"), Ledger.open(Path(folder))
         pages.mkdir()
-        request = (plan.seed, plan.backend, folder, str(out.absolute() / f"{plan.seed}.log"))
+        Path(folder, "plan").write_bytes(pickle.dumps(plan))
+        request = (folder, str(out.absolute() / f"{plan.seed}.log"))
         print(json.dumps(request), file=launcher.stdin, flush=True)
         try:
-            samples = _watch(plan, ledger, pages)
-            lateness = ledger.true_lateness(plan) if plan.kind in LATE_RANK else None
-            truth = (ledger.onset(plan), lateness, ledger.ended)
+            yield ledger, pages
         finally:
             ledger.stop_requested = True
             deadline = time.monotonic() + 5
             while not ledger.ended and time.monotonic() < deadline:
                 time.sleep(0.1)
-    recording = Recording(plan, *truth, samples, os.getloadavg()[0])
-    (out / f"{plan.seed}.pickle").write_bytes(pickle.dumps(recording))
 
 
 def _watch(plan, ledger, pages):
@@ -96,7 +136,7 @@ def _watch(plan, ledger, pages):
     class Recorder(coordinator.JobWatch):
         def update(self, job, now):
             view = super().update(job, now)
-            samples.append(Sample(now, job, view.verdict, dict(view.lateness)))
+            samples.append(Sample(now, job, view.verdict, dict(view.lateness), view.losses))
             return view
 
     coordinator.JobWatch = Recorder
@@ -109,7 +149,10 @@ def _watch(plan, ledger, pages):
         next_sample += Settings.sample_interval
         after_end += ledger.ended
         monitor.sample(())
-        if _seen_enough(plan, ledger.onset(plan), samples):
+        if isinstance(plan, LossScenario):
+            if ledger.injected_at and time.monotonic() > ledger.injected_at + FAULT_SECONDS:
+                break
+        elif _seen_enough(plan, ledger.onset(plan), samples):
             break
     monitor.close()
     return samples

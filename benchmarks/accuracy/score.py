@@ -6,7 +6,7 @@ from typing import NamedTuple
 from benchmarks.accuracy.scenarios import EXPECTED, Scenario
 from gpuvitals.jobs.peers.coordinator import Coordinator
 from gpuvitals.jobs.peers.model import LocalJob
-from gpuvitals.jobs.verdicts.model import Verdict
+from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 
@@ -19,6 +19,7 @@ class Sample(NamedTuple):
     job: LocalJob
     verdict: Verdict
     lateness: dict[int, float]
+    losses: tuple[Loss, ...]
 
 
 class Recording(NamedTuple):
@@ -53,7 +54,7 @@ def replay(recording, rules):
     samples = []
     for now, job, *_ in recording.samples:
         view = coordinator.update([job], ())[job.job_id]
-        samples.append(Sample(now, job, view.verdict, dict(view.lateness)))
+        samples.append(Sample(now, job, view.verdict, dict(view.lateness), view.losses))
     return recording._replace(samples=samples)
 
 
@@ -62,11 +63,12 @@ def outcome(recording):
     plan, onset, true_lateness, ended, samples, _ = recording
     due = _due_states(plan)
     named, false = [], {}
+    is_uneven = max(plan.unevenness, plan.stage_unevenness) >= 0.2  # Such a job does lose time.
     for sample in samples:
         verdict = sample.verdict
         if onset and sample.at >= onset and verdict.state in due and _blames_rightly(plan, verdict):
             named.append(sample)
-        elif verdict.state in FAULT_STATES:
+        elif verdict.state in FAULT_STATES or (verdict.state == "slow" and not is_uneven):
             false.setdefault((verdict.state, verdict.cause, verdict.ranks), verdict.summary)
     last = samples[-1].verdict if samples else None
     right = not false and {sample.verdict.state for sample in named} == due

@@ -149,13 +149,13 @@ class Rank:
                 torch.save(Model("cpu").state_dict(), SlowDisk(plan.checkpoint_seconds))
 
 
-def run_rank(plan, rank, ledger):
+def run_rank(kind, plan, rank, ledger):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(plan.world_size))
     gpuvitals.watch()
     torch.set_num_threads(1)
     if plan.backend == "nccl":
         torch.cuda.set_device(rank)
     dist.init_process_group(plan.backend, timeout=plan.group_timeout)
-    Rank(plan, rank, ledger).train()
+    kind(plan, rank, ledger).train()
     dist.barrier()
     dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Jobs that lose time without one steadily late rank, each beside a run without its fault."""

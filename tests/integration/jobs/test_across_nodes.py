@@ -123,6 +123,12 @@ class TestByEnvironment:
             first_line = three_nodes.why(three_nodes.nodes[1]).stdout.splitlines()[0]
             assert first_line.startswith("rank 2 (node-c) is ")
             assert first_line.endswith(" ms late each step: waiting for its DataLoader")
+
+            def place():
+                location = three_nodes.whole(1)["verdict"]["location"] or {}
+                return location.get("file"), location.get("function")
+
+            eventually(lambda: place() == (str(TRAIN), "__iter__"), PATIENCE, interval=0.2)
             scrape = three_nodes.get(0, "/metrics")
             culprit = {"rank": 2, "cause": "dataloader", "node": "node-c"}
             assert Metrics(scrape).value("gpuvitals_job_culprit_info", **culprit) == 1

@@ -4,6 +4,7 @@ import statistics
 
 import pytest
 
+from gpuvitals.probe.formats import profile
 from gpuvitals.probe.formats.layout import Exit, Phase
 from tests.support.launching import run_scenarios
 
@@ -62,6 +63,19 @@ def test_steps_and_batches_are_counted_once_and_only_by_the_training_thread(
     jobs, name, steps, batches
 ):
     assert counts(jobs[name]) == (steps, batches)
+
+
+@pytest.mark.parametrize(("name", "workers"), [("sampled_workers", 2), ("spawned_workers", 1)])
+def test_each_workers_stack_is_sampled_into_its_ranks_page(jobs, name, workers):
+    notes = [jobs[name].page.note(slot) for slot in profile.WORKER_SLOTS]
+    assert ["__getitem__" in note["names"] for note in notes if note] == [True] * workers
+
+
+def test_sampling_changes_no_random_number_and_copies_no_variable(jobs):
+    job = jobs["sampled_workers"]
+    bare, probed = job.result
+    assert probed == bare
+    assert b"private-" not in job.page.data
 
 
 def test_a_forked_child_does_not_report_or_exit_as_its_parent(jobs):

@@ -17,6 +17,7 @@ from .sites import Sites
 
 PART = "profile"
 _PHASE = int(Header.PHASE)
+_NOT_TRAINING = ("evaluation", "checkpoint")  # Their time is no loss, so they are not to blame.
 _Sample = tuple[list[Position], int, bool]
 
 
@@ -46,7 +47,8 @@ class Profiler:
             self.cost = time.thread_time_ns()
 
     def _sample(self, gil_was_free: bool) -> _Sample:
-        stack = [] if self._ending.is_set() else positions(self._process.training_thread)
+        skips = self._ending.is_set() or self._process.activities.current in _NOT_TRAINING
+        stack = [] if skips else positions(self._process.training_thread)
         return stack, self._page.words[_PHASE], gil_was_free
 
     def _site_of(self, sample: _Sample) -> profile.Site | None:

@@ -9,6 +9,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
@@ -51,7 +52,7 @@ class Busy(Slow):
         list(DataLoader(range(2)))
         if torch.utils.data.get_worker_info():
             tiny_optimizer().step()
-        return index
+        return super().__getitem__(index)
 
 
 def train(loader, optimizer=None):
@@ -90,7 +91,27 @@ def spawned_workers():
 
     watch()
     os.environ.update(probed_environment(os.environ))
-    train(DataLoader(Busy(4), num_workers=1, multiprocessing_context="spawn"))
+    train(DataLoader(Busy(4, 0.3), num_workers=1, multiprocessing_context="spawn"))
+
+
+class Augmented(Slow):
+    def __getitem__(self, index):
+        caption = f"private-{index}"
+        super().__getitem__(caption)
+        return random.random(), torch.rand(()).item(), gc.isenabled()
+
+
+@scenario
+def sampled_workers():
+    def epoch(seconds):
+        random.seed(0)
+        torch.manual_seed(0)
+        batches = list(DataLoader(Augmented(6, seconds), batch_size=None, num_workers=2))
+        return batches, random.random()
+
+    bare = epoch(0)
+    watch()
+    return bare, epoch(0.4)
 
 
 @scenario

@@ -9,6 +9,7 @@ from gpuvitals.devices.model import CudaMemory
 from gpuvitals.devices.model import Device as Gpu
 from gpuvitals.jobs import progress
 from gpuvitals.jobs.breakdown import StepAccount
+from gpuvitals.jobs.interruptions import InterruptionTracker
 from gpuvitals.jobs.model import Breakdown, Rank, TorchMemory
 from gpuvitals.jobs.pages.metadata import SeriesKey
 from gpuvitals.jobs.pages.totals import Totals
@@ -48,6 +49,7 @@ class RankTracker:
         self._window = Window(window, began_at, ({}, Breakdown()))
         self._account = StepAccount()
         self._stoppage = StoppageReader(page, procfs)
+        self._interruptions = InterruptionTracker(page)
         self._owner = NOBODY
         self._owner_due = 0.0
         self._gpu_uuid = ""
@@ -77,7 +79,9 @@ class RankTracker:
             collectives[group.name] += max(row[Group.ENQUEUED], 0)
         lifetime = header[Header.HEARTBEAT_AT] - header[Header.STARTED_AT]
         return Rank(
-            state=self._stoppage.add_to(self._state(gpus, now), now),
+            state=self._interruptions.add_to(
+                self._stoppage.add_to(self._state(gpus, now), now), now
+            ),
             local_rank=text.identity.local_rank,
             owner=self._owner,
             started_at=header[Header.STARTED_AT_UNIX] / 1e9,

@@ -86,6 +86,7 @@ class Arrival:
         if page is not None and not self._stopping.is_set():
             self.stop()
             now = time.monotonic_ns()
+            self._note_end_signals(page)
             page.update_identity(**endings.describe(error))
             page.set_stack(stacks.of_traceback(error.__traceback__) if error else [], now)
             page.exited(code, now, type(error).__name__[:64] if error else None)
@@ -93,6 +94,7 @@ class Arrival:
     def _start(self, place: _Place) -> None:
         self._place = place
         if not (self._stopping.is_set() or (self._thread and self._thread.is_alive())):
+            self._process.parts.call("end_signals", self._process.end_signals.start)
             self._thread = threading.Thread(target=self._run, name="gpuvitals-arrival", daemon=True)
             self._thread.start()
 
@@ -115,6 +117,7 @@ class Arrival:
         while not self._stopping.wait(_HEARTBEAT_SECONDS if shown else 0):
             now = time.monotonic_ns()
             page.heartbeat(now)
+            self._note_end_signals(page)
             place, is_joining = self._place, time.monotonic() < self._joining_until
             if shown != (place, is_joining):
                 shown, changed_at = (place, is_joining), now
@@ -127,6 +130,9 @@ class Arrival:
                 if now - stack_at >= _STACK_EVERY:
                     stack_at = now
                     page.set_stack(stacks.of_thread(self._process.training_thread), now)
+
+    def _note_end_signals(self, page: PageWriter) -> None:
+        self._process.parts.call("end_signals", self._process.end_signals.poll, page)
 
     def _show(self, page: PageWriter, place: _Place, is_joining: bool, now: int) -> None:
         if self._client is not None:

@@ -145,6 +145,13 @@ class PageWriter:
             self.identity.update(changes)
             self.write_note(layout.IDENTITY, self.identity)
 
+    def descriptor_at_end(self) -> int:
+        """A descriptor that writes after the page's last word. See end_signals.py."""
+        return self._file.descriptor_at_end()
+
+    def has_descriptor(self) -> bool:
+        return self._file.has_descriptor()
+
     def set_part(self, part: str, status: str, reason: str = "") -> None:
         """`status` is `on`, `off` (by choice, or nothing to measure) or `failed`."""
         entry = {"status": status, "reason": reason.encode("ascii", "replace").decode()[:160]}

@@ -57,6 +57,10 @@ class PageFile:
             return False
         return True
 
+    def descriptor_at_end(self) -> int:
+        os.lseek(self._descriptor, 0, os.SEEK_END)
+        return self._descriptor
+
     def publish(self) -> None:
         os.rename(self._temporary_path, self.path)
 
@@ -67,7 +71,7 @@ class PageFile:
 
     def close(self) -> None:
         """Releases the locks, as the process's death would. The file stays for the reader."""
-        if self._has_descriptor():
+        if self.has_descriptor():
             if self._file_id in own_files:  # A forked child shares its parent's BSD lock.
                 with contextlib.suppress(OSError):
                     fcntl.flock(self._descriptor, fcntl.LOCK_UN)
@@ -77,9 +81,9 @@ class PageFile:
 
     def _allocate(self, start: int, length: int) -> None:
         """A store to a hole in a full tmpfs would kill the job with SIGBUS."""
-        if self._has_descriptor():
+        if self.has_descriptor():
             self._require_room(length)
-        if not self._has_descriptor():  # Making room takes time, so this is asked again.
+        if not self.has_descriptor():  # Making room takes time, so this is asked again.
             raise OSError(errno.EBADF, "the job has closed the page's descriptor")
         os.posix_fallocate(self._descriptor, start, length)
 
@@ -89,7 +93,7 @@ class PageFile:
             if page_space.shortfall(self._descriptor, self._folder, wanted):
                 raise OSError(errno.ENOSPC, f"No space left to spare in {self._folder}")
 
-    def _has_descriptor(self) -> bool:
+    def has_descriptor(self) -> bool:
         """The job may have closed it, and been given the same number for a file of its own."""
         try:
             return _file_id(self._descriptor) == self._file_id

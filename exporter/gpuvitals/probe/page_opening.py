@@ -7,6 +7,7 @@ import threading
 import time
 from typing import Any
 
+from . import workload
 from .formats import layout
 from .page import PageWriter
 from .parts import UnavailableError
@@ -48,6 +49,7 @@ def identity(torch: Any, rank: int, world_size: int) -> dict[str, Any]:
         "gpu_uuid": None,
         "run_id": os.environ.get("GPUVITALS_RUN_ID", "")[:64] or None,
         "hang_after": os.environ.get("GPUVITALS_JOB_HANG_AFTER", "")[:32] or None,
+        "workload": workload.from_environment(os.environ),
         "torch": str(torch.__version__)[:64],
     }
 

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from . import torch_compat
 from .activities import ACTIVITIES, Activities
 from .dispatcher import Dispatcher
+from .end_signals import EndSignals
 from .formats.layout import UNKNOWN
 from .forward_sensor import ForwardSensor
 from .hooking import import_began_at
@@ -22,6 +23,7 @@ class Process:
         self.parts = Parts()
         self.patcher = Patcher()
         self.dispatcher = Dispatcher()
+        self.end_signals = EndSignals()
         self.training_thread = threading.main_thread().ident  # Then whichever steps the optimizer.
         self.has_optimizer = False
         self.optimizers_hidden = False  # While a framework steps them as one.

@@ -54,6 +54,8 @@ class Session:
         self._stack_at: int | None = None
         self._ending = threading.Event()
         self._reading_groups = threading.Lock()
+        self.parts.call("end_signals", process.end_signals.start)
+        self.parts.call("end_signals", process.end_signals.poll, page)
         self.parts.call("rendezvous", self._join_rendezvous)
         self._profiler = training_thread.Profiler(process, page, self._ending)
         self.parts.call(training_thread.PART, self._profiler.start)
@@ -122,6 +124,7 @@ class Session:
             self.page.words[_OWN_COST] += spent - before
 
     def _write_signals(self) -> None:
+        self.parts.call("end_signals", self.process.end_signals.poll, self.page)
         for slot, read in list(self.process.signals.items()):
             self.parts.call(slot, self._write_signal, slot, read)
 

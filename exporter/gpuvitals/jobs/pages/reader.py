@@ -85,6 +85,7 @@ class Contents(NamedTuple):
     groups: list[Words]
     devices: list[Words]
     slots: dict[str, int]  # By name.
+    sigterm_at_unix: float | None = None  # When a SIGTERM came that the process has no handler for.
 
     def group_rows(self) -> list[tuple[metadata.ProcessGroup, Words]]:
         return list(zip(self.text.catalogue.groups, self.groups, strict=True))
@@ -109,6 +110,7 @@ class PageReader:
         self._notes: dict[layout.Note, tuple[bytes, Any]] = {}
         self._series: dict[int, tuple[bytes, Totals]] = {}
         self._counters = (0,) * len(_COUNTERS)
+        self._sigterm_at: float | None = None
         self._next_entry = self._last_total = 0
         self._batches = BatchReader()
         self._version, self._regions = layout.VERSION, layout.REGIONS
@@ -202,10 +204,25 @@ class PageReader:
             raise PageError("newer_version", f"version {version}; upgrade the exporter")
         if version in _REGIONS:
             self._version, self._regions = version, _REGIONS[version]
-        if status.st_size != self._regions.page_bytes:
+        if status.st_size != self._regions.page_bytes and not self._has_sigterm_trailer():
             large = status.st_size > self._regions.page_bytes
             raise PageError("oversized" if large else "truncated", f"{status.st_size} bytes")
         return status.st_uid
+
+    def _has_sigterm_trailer(self) -> bool:
+        try:
+            trailer = os.pread(
+                self.descriptor, len(layout.SIGTERM_TRAILER), self._regions.page_bytes
+            )
+        except OSError as error:
+            raise PageError("unreadable", str(error.strerror)) from error
+        return trailer == layout.SIGTERM_TRAILER
+
+    def _sigterm_time(self) -> float | None:
+        """The file's time as it was first seen, since later stores to the page can move it."""
+        if self._sigterm_at is None and self._has_sigterm_trailer():
+            self._sigterm_at = os.fstat(self.descriptor).st_mtime
+        return self._sigterm_at
 
     def _bytes(self, word: int, size: int, skip: int = 0) -> bytes:
         try:
@@ -244,7 +261,7 @@ class PageReader:
         slots.update(
             (name, value) for name, (value,) in zip(catalogue.signals, values, strict=False)
         )
-        return Contents(header, text, series, groups, devices, slots)
+        return Contents(header, text, series, groups, devices, slots, self._sigterm_time())
 
     def _read_text(self, header: Words) -> Text:
         known, written = self._text, header[Header.NOTES_WRITTEN]

@@ -90,4 +90,5 @@ class Coordinator:
         if found is None:
             return rank
         age = max(time.monotonic() - found.at, 0.0)
-        return structs.replace(rank, ended_seconds=age, ended_precisely=True, error=found.how)
+        error = found.how or rank.error
+        return structs.replace(rank, ended_seconds=age, ended_precisely=True, error=error)

@@ -38,6 +38,11 @@ MAX_STEP_SHAPES = 32
 # These named slots hold when each kind of work was last seen in a pause.
 WORK_SLOTS = {kind: f"{kind}_work_at" for kind in ("forward", "io", "cpu", "helpers")}
 
+# How the process was told to end. A SIGTERM that it has no handler for appends text to the page,
+# which begins so. A signal that it handles goes into these two named slots.
+SIGTERM_TRAILER = b"Stack (most recent call first)"
+END_SIGNAL, END_SIGNAL_AT = "end_signal", "end_signal_at"
+
 
 def page_folder(environ: Mapping[str, str] = os.environ) -> str:
     """Where this process writes. Each user has a folder, so none can remove another's pages."""

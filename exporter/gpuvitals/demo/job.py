@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
 from gpuvitals.probe.formats import layout
-from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, StepFlag, TimedStep
+from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, Series, StepFlag, TimedStep
 from gpuvitals.probe.formats.layout import Device as Memory
 from gpuvitals.probe.page import PageWriter
 
@@ -34,6 +34,9 @@ _COMPUTE, _LOADER, _SLOW_LOADER = 180 * _MS, 0.4 * _MS, 55 * _MS
 _LAUNCH = 4200
 _OWN_COST, _GC_PAUSE, _CPU_WAIT = 160_000, 900_000, 40_000  # Per step.
 _LIMITS = {"cpu_affinity": 24, "cpu_quota": 96_000, "cpu_throttled": 0, "allocator_retries": 0}
+_SAMPLES, _TOKENS = 4, 4 * 2048  # Of one rank in one step.
+_BEFORE_TRAINING = {"startup": 4200 * _MS, "compile": 6500 * _MS, "evaluation": 0, "checkpoint": 0}
+_STEP_PARTS = {"forward": 0.3, "backward": 0.62, "optimizer": 0.08}
 _BUS_BYTES_PER_NS = 330
 _GRADIENT_BYTES = 400 * 2**20
 # The collectives of a step, and their bytes.
@@ -129,6 +132,10 @@ class _Job:
             page.set_signal(slot, value)
         for slot in ("paused_work", "longest_pause"):  # The simulated job never pauses.
             page.set_signal(slot, 0)
+        for slot, value in _BEFORE_TRAINING.items():
+            page.set_signal(slot, value)
+        page.set_signal("first_step", sum(_BEFORE_TRAINING.values()))
+        page.set_signal("data_parallel", len(ranks))
         return page
 
     def _step(self) -> None:
@@ -158,8 +165,18 @@ class _Job:
             page.add_totals(number, self._now - began_at, *host)
             page.set_phase(Phase.COMPUTE, self._now)
             page.words[Header.OWN_COST] += _OWN_COST
+            self._count_work(page, number)
             page.set_signal("gc", number * _GC_PAUSE)
             page.set_signal("cpu_wait", number * _CPU_WAIT)
+
+    @staticmethod
+    def _count_work(page: PageWriter, steps: int) -> None:
+        training = page.series("step").words[Series.SUM]
+        page.set_signal("training", training)
+        for part, share in _STEP_PARTS.items():
+            page.set_signal(part, round(share * (training - page.words[Header.STEP_LOADER_WAIT])))
+        page.set_signal("samples", steps * _SAMPLES)
+        page.set_signal("tokens", steps * _TOKENS)
 
     @staticmethod
     def _communicate(page: PageWriter, durations: list[int]) -> None:

@@ -142,6 +142,15 @@ SIGNALS = (
     _seconds_in("backward", "Step time in backward passes." + _FROM_MARKED_STEPS),
     _seconds_in("optimizer", "Step time from there to the optimizer's end." + _FROM_MARKED_STEPS),
     RankSignal(
+        "first_step_seconds",
+        "first_step",
+        "gpuvitals_rank_first_step_seconds",
+        "gauge",
+        "Time from `import torch` to the end of the first step, compilation included.",
+        _NANOSECONDS,
+        collector="efficiency",
+    ),
+    RankSignal(
         "samples",
         "samples",
         "gpuvitals_rank_samples_total",

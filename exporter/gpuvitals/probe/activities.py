@@ -25,7 +25,7 @@ class Activities:
     def _start(self, now: int) -> None:
         self.current = self._usual = "startup"
         self.evaluated: weakref.ref[Any] | None = None  # The model that has left training mode.
-        self.trained_in_evaluation_mode: deque[int] = deque(maxlen=_MAX_FROZEN_MODULES)  # By id.
+        self.frozen_modules: deque[int] = deque(maxlen=_MAX_FROZEN_MODULES)  # By id.
         self._since = now
         self._totals = dict.fromkeys(ACTIVITIES, 0)
         self._depths = dict.fromkeys(PAUSES, 0)
@@ -44,10 +44,12 @@ class Activities:
             self._switch()
             return self._totals[activity]
 
-    def first_step_ended(self) -> None:
+    def first_step_ended(self) -> int:
+        """Returns the time that it has taken to get there."""
         with self._lock:
             self._usual = "training"
             self._switch()
+            return sum(self._totals.values())
 
     def enter(self, pause: str) -> bool:
         """Returns True, to tell it from a failure."""
@@ -71,7 +73,7 @@ class Activities:
         with self._lock:
             self.check_evaluated()
             if self.evaluated is not None:
-                self.trained_in_evaluation_mode.append(id(self.evaluated()))
+                self.frozen_modules.append(id(self.evaluated()))
                 self.evaluated = None
                 self._switch()
 

@@ -13,6 +13,7 @@ from .cuda.watch import CudaWatch
 from .formats.layout import Header, Phase
 from .page import PageWriter
 from .process import Process
+from .step_markers import BACKWARD, BATCH, FORWARD, JOB, OPTIMIZER, StepMarkers
 from .step_parts import OTHER, UNDECIDED, StepParts
 from .throughput import Throughput
 from .torch_compat import backward_pass
@@ -22,22 +23,11 @@ _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
 _BATCHES = int(Header.BATCHES)
 _HOOK_COST = 30_000  # An estimate for the hooks of a step, apart from what is timed here.
-_MAX_FOLLOWERS = 65536  # A job may have one optimizer for each parameter.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
 _ROUNDS_OF_CALLBACKS = 3
 # A job may try its model out before it makes an optimizer, and that must not end its start-up.
 _TRIAL_PASSES = 2
-
-# What can mark the steps, the weakest evidence first. Once one has, those before it no longer do.
-_FORWARD, _BACKWARD, _BATCH, _OPTIMIZER_STEP, _JOB = range(5)
-_A_STEP_IS = (
-    "a step is a forward pass, since the job has no optimizer and no DataLoader",
-    "a step is a backward pass, since the job has no optimizer and no DataLoader",
-    "a step is a batch, since the job has no optimizer",
-    "",
-    "the job marks its steps with gpuvitals.step()",
-)
 
 
 class Steps:
@@ -51,9 +41,7 @@ class Steps:
         self.throughput = Throughput(process)
         self._parts = StepParts(process, collectives.timer, cuda)
         self._activities = process.activities
-        self._marker = -1
-        self._leader: int | None = None
-        self._followers: set[int] = set()
+        self._markers = StepMarkers(process.parts)
         self._depth = 0
         self._in_loader = False
         self._phase_before_loader = _COMPUTE
@@ -62,34 +50,28 @@ class Steps:
 
     def job_stepped(self) -> None:
         self._process.training_thread = threading.get_ident()
-        # At the first call, an optimizer may have ended the same step already.
-        is_counted = _BACKWARD <= self._marker < _JOB and self._marker != _BATCH
-        if self._marks_steps(_JOB) and not is_counted:
+        # At the first call, an optimizer or a backward pass may have ended the same step already.
+        is_counted = self._markers.current in (BACKWARD, OPTIMIZER)
+        if self._markers.accepts(JOB) and not is_counted:
             self._end_step()
-
-    def _marks_steps(self, marker: int) -> bool:
-        if marker > self._marker:
-            self._marker = marker
-            self._process.parts.on("steps", _A_STEP_IS[marker])
-        return marker == self._marker
 
     def _step_without_optimizer(self, marker: int) -> None:
         trains = self._process.has_optimizer or self._activities.current == "evaluation"
         # A pass that one rank makes alone would put its step numbers out of line with the rest.
         if (
             trains
-            or marker < self._marker
+            or marker < self._markers.current
             or self._guarded("collectives", self._collectives.working_alone)
         ):
             self.upkeep(monotonic_ns())
-        elif self._marks_steps(marker):
+        elif self._markers.accepts(marker):
             self._guarded("steps", self._end_step)
 
     def forward_started(self) -> None:
         process = self._process
         is_all_there_is = not (process.backward_passes or self._page.words[_BATCHES])
         if is_all_there_is and process.on_training_thread() and not process.captures:
-            self._step_without_optimizer(_FORWARD)
+            self._step_without_optimizer(FORWARD)
 
     def backward_started(self) -> bool:
         """False for a pass that is not the training thread's, or that is only being captured."""
@@ -106,7 +88,7 @@ class Steps:
         process = self._process
         is_all_there_is = not (process.has_optimizer or self._page.words[_BATCHES])
         if is_all_there_is and process.backward_passes > _TRIAL_PASSES:
-            self._step_without_optimizer(_BACKWARD)
+            self._step_without_optimizer(BACKWARD)
 
     def _part_ended(self, part: str) -> None:
         if self._parts.marks is not None:
@@ -139,7 +121,7 @@ class Steps:
             self._activities.training_goes_on()
         if not in_backward:
             self._part_ended("optimizer")
-        if self._marks_steps(_OPTIMIZER_STEP) and self._leads(optimizer):
+        if self._markers.accepts_optimizer(optimizer):
             self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
 
     def _end_step(self, rounds: int = 0) -> None:
@@ -163,7 +145,7 @@ class Steps:
 
     def _first_step_ended(self, now: int) -> None:
         self._page.set_phase(self._page.words[_PHASE] or _COMPUTE, now)
-        self._activities.first_step_ended()
+        self._page.set_signal("first_step", self._activities.first_step_ended())
         while self._process.after_first_step:
             self._guarded(*self._process.after_first_step.pop())
 
@@ -176,17 +158,6 @@ class Steps:
                 self._guarded("collectives", self._collectives.timer.follows, self._cuda.ordinal)
         self._page.words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
 
-    def _leads(self, optimizer: int) -> bool:
-        """The first optimizer to step marks the steps, until another steps twice without it."""
-        followers = self._followers
-        if self._leader in (None, optimizer) or optimizer in followers:
-            self._leader = optimizer
-            followers.clear()
-            return True
-        if len(followers) < _MAX_FOLLOWERS:
-            followers.add(optimizer)
-        return False
-
     def loader_entered(self) -> bool:
         """False for a wait that is not the job's: inside another, or on a prefetching thread."""
         if threading.get_ident() != self._process.training_thread:
@@ -198,7 +169,7 @@ class Steps:
             self._activities.check_evaluated()
         if self._batch_in_hand:
             self._batch_in_hand = False
-            self._step_without_optimizer(_BATCH)
+            self._step_without_optimizer(BATCH)
         self._part_ended(UNDECIDED)
         self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
         self._page.set_phase(_LOADER, monotonic_ns())

@@ -13,7 +13,7 @@ from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.window import Window
 
 _PARTS = StepParts.__struct_fields__
-_AFTER_STARTUP = ("training", "evaluation", "checkpoint", "compile")
+_MEASURED = ("startup", "training", "evaluation", "checkpoint", "compile")
 _UNITS = ("samples", "tokens")
 # A job that is older than this at first sight may have a report, which takes a moment to read.
 _NEW_JOB_SECONDS = 30.0
@@ -90,7 +90,7 @@ def _totals(ranks: Sequence[RankState], is_whole: bool) -> dict[str, float]:
         return [rank.signals[key] for rank in ranks if key in rank.signals]
 
     totals = {part: fmean(values) for part in _PARTS if (values := reported(f"{part}_seconds"))}
-    totals["seconds"] = max(_seconds_since_startup(rank) for rank in ranks)
+    totals["seconds"] = max(_seconds_since_first_step(rank) for rank in ranks)
     # Ranks that split a model share their batches, so theirs cannot simply be added up.
     replicas = {1.0} if len(ranks) == 1 else set(reported("data_parallel_size"))
     for unit in _UNITS:
@@ -99,9 +99,9 @@ def _totals(ranks: Sequence[RankState], is_whole: bool) -> dict[str, float]:
     return totals
 
 
-def _seconds_since_startup(rank: RankState) -> float:
-    signals = rank.signals
-    return sum(signals.get(f"{activity}_seconds", 0.0) for activity in _AFTER_STARTUP)
+def _seconds_since_first_step(rank: RankState) -> float:
+    wall = sum(rank.signals.get(f"{activity}_seconds", 0.0) for activity in _MEASURED)
+    return max(wall - rank.signals.get("first_step_seconds", wall), 0.0)
 
 
 def _tensor_active(ranks: Sequence[RankState]) -> float | None:

@@ -45,6 +45,9 @@ class EvaluationIntegration(Integration):
             return
         if activities.evaluated is not None or not process.on_training_thread():
             return
-        is_trained = (parameter.requires_grad for parameter in model.parameters())
-        if id(model) not in activities.trained_in_evaluation_mode and any(is_trained):
+        if id(model) in activities.frozen_modules:
+            return
+        if any(parameter.requires_grad for parameter in model.parameters()):
             activities.begin_evaluating(model)
+        else:  # A job may do this to a teacher in every step, and the search is slow.
+            activities.frozen_modules.append(id(model))

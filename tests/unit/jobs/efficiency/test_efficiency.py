@@ -19,7 +19,7 @@ def rank(number=0, signals=None, steps=100, idle=0.0, fields=None, **seconds):
     times = {
         f"{name}_seconds": value for name, value in (dict.fromkeys(MEASURED, 0) | seconds).items()
     }
-    signals = times | (signals or {})
+    signals = times | {"first_step_seconds": 0} | (signals or {})
     return RankState(number, steps=steps, idle_seconds=idle, signals=signals, **(fields or {}))
 
 
@@ -104,7 +104,8 @@ def test_whatever_pages_claim_no_time_falls_and_peers_accept_the_figures(samples
 
 def ranks_at(second, replicas, count=4):
     signals = {"samples": 10 + 10 * second} | ({"data_parallel_size": replicas} if replicas else {})
-    return [rank(n, signals, steps=1 + second, startup=5, training=second) for n in range(count)]
+    signals |= {"first_step_seconds": 25, "startup_seconds": 5, "compile_seconds": 20}
+    return [rank(n, signals, steps=1 + second, training=second) for n in range(count)]
 
 
 @pytest.mark.parametrize(

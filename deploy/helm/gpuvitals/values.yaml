@@ -74,6 +74,8 @@ dcgm:
   compat: ""
   # The text of its counters file: --set-file dcgm.counters=FILE
   counters: ""
+  # Has the ServiceMonitor copy pod, namespace and container to exported_pod and so on.
+  exportedLabels: false
 
 ## Access to the node (full profile only)
 

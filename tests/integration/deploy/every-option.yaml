@@ -26,6 +26,7 @@ hostPaths: {hpcJobMapping: /var/spool/gpu-jobs}
 collectors: {process: false, device: true}
 dcgm:
   compat: 4.9
+  exportedLabels: true
   counters: |
     DCGM_FI_DEV_GPU_TEMP, gauge, GPU temperature (in C).
 kernelLog: true

@@ -3,6 +3,7 @@
 import argparse
 import base64
 import json
+import re
 import subprocess
 from dataclasses import replace
 from ipaddress import ip_network
@@ -225,6 +226,12 @@ def test_the_service_monitor_selects_the_service_and_keeps_our_relabelings(every
     assert endpoint["tlsConfig"] == {"serverName": "gpuvitals"}
     targets = [rule.get("targetLabel") for rule in endpoint["relabelings"]]
     assert targets == ["job", "instance", None, "cluster"]
+    copies = {rule["targetLabel"]: rule for rule in endpoint["metricRelabelings"]}
+    for label in ("pod", "namespace", "container"):
+        rule = copies[f"exported_{label}"]
+        assert rule["sourceLabels"] == ["__name__", label]
+        assert re.fullmatch(rule["regex"], "DCGM_FI_DEV_GPU_UTIL;train-0")[1] == "train-0"
+        assert not re.fullmatch(rule["regex"], "gpuvitals_process_memory_bytes;train-0")
 
 
 def test_the_network_policy_admits_other_exporters_and_their_nodes(everything):

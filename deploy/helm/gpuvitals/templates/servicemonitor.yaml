@@ -7,6 +7,12 @@
 - {action: labeldrop, regex: pod|container|namespace}
 {{- end }}
 
+{{- define "gpuvitals.exportedLabels" -}}
+{{- range list "pod" "namespace" "container" }}
+- {action: replace, sourceLabels: [__name__, {{ . }}], regex: "(?:DCGM|dcgm)_[^;]*;(.+)", targetLabel: exported_{{ . }}}
+{{- end }}
+{{- end }}
+
 {{- with .Values.serviceMonitor }}
 {{- if .enabled -}}
 apiVersion: monitoring.coreos.com/v1
@@ -19,6 +25,10 @@ spec:
   endpoints:
     {{- $endpoint := dict "port" "metrics" "interval" .interval "scheme" (empty $.Values.tls.secretName | ternary "http" "https") }}
     {{- $relabelings := concat (include "gpuvitals.relabelings" $ | fromYamlArray) (.endpoint.relabelings | default list) }}
-    {{- mergeOverwrite $endpoint .endpoint (dict "relabelings" $relabelings) | list | toYaml | nindent 4 }}
+    {{- $ours := dict "relabelings" $relabelings }}
+    {{- if $.Values.dcgm.exportedLabels }}
+    {{- $_ := set $ours "metricRelabelings" (concat (include "gpuvitals.exportedLabels" $ | fromYamlArray) (.endpoint.metricRelabelings | default list)) }}
+    {{- end }}
+    {{- mergeOverwrite $endpoint .endpoint $ours | list | toYaml | nindent 4 }}
 {{- end }}
 {{- end }}

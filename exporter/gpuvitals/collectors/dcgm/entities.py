@@ -32,7 +32,7 @@ def entities(
             for field in label_fields:
                 if field.text and (text := field.text(snapshot.driver, device)):
                     labels[field.name] = text
-                elif field.number and (number := field.number(readings)) is not None:
+                elif (number := field.number_for(snapshot, device, readings)) is not None:
                     labels[field.name] = f"{number:.0f}" if number % 1 == 0 else f"{number:f}"
             number = instance.gpu_instance if instance else None
             own = [one for one in allocations if one.gpu_instance == number]

@@ -89,5 +89,6 @@ class EventHistory:
 def _last_xid(device: Device) -> tuple[Labels, float]:
     if not device.xids:
         return {"err_code": "0", "err_msg": "No Error"}, 0
-    code = max(device.xids, key=lambda xid: xid.last_seen_at).code
-    return {"err_code": str(code), "err_msg": describe(code).meaning}, code
+    xid = max(device.xids, key=lambda xid: xid.last_seen_at)
+    meaning = describe(xid.code, xid.severity).meaning
+    return {"err_code": str(xid.code), "err_msg": meaning}, xid.code

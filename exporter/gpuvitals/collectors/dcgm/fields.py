@@ -1,11 +1,14 @@
 """The DCGM fields that we can supply, under every name that they have had."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from gpuvitals.devices.model import Device, Driver
+from gpuvitals.devices.model import Device, Driver, NvLink
+from gpuvitals.sampling.snapshot import Snapshot
 
 _MIB = 2**20
+_LINKS = 18  # DCGM has fields for this many.
 
 Readings = Mapping[str, float]
 Read = Callable[[Readings], float | None]
@@ -20,6 +23,12 @@ class Field(NamedTuple):
     number: Read | None = None
     text: Callable[[Driver, Device], str] | None = None
     event: str = ""
+    derived: Callable[[Snapshot, Device], float | None] | None = None  # A number, but no reading.
+
+    def number_for(self, snapshot: Snapshot, device: Device, readings: Readings) -> float | None:
+        if self.derived:
+            return self.derived(snapshot, device)
+        return self.number(readings) if self.number else None
 
 
 def _key(key: str, times: float = 1, per: float = 1, *, whole: bool = False) -> Read:
@@ -91,6 +100,25 @@ def _memory(classic: str, new: str, what: str) -> _Row:
 
     names = f"DEV_FB_{classic}", f"DEV_FB_{new}_BYTES"
     return _Row(*names, "gauge", what, mebibytes, _key(key), ("MiB", "bytes"))
+
+
+def _bar1(classic: str, new: str, what: str) -> _Row:
+    def in_bytes(readings: Readings) -> float | None:
+        total, used = readings.get("bar1_total_bytes"), readings.get("bar1_used_bytes")
+        if total is None or used is None:
+            return None
+        return {"TOTAL": total, "USED": used, "FREE": total - used}[classic]
+
+    def mebibytes(readings: Readings) -> float | None:
+        return None if (size := in_bytes(readings)) is None else size // _MIB
+
+    names = f"DEV_BAR1_{classic}", f"DEV_BAR1_{new}_BYTES"
+    return _Row(*names, "gauge", what, mebibytes, in_bytes, ("MiB", "bytes"))
+
+
+def _pcie_throughput(way: str, what: str) -> _Row:
+    read = _key(f"pcie_{way}_bytes_per_second", per=1024, whole=True)
+    return _Row(f"DEV_PCIE_{way.upper()}_THROUGHPUT", "", "gauge", what, read, read, ("KiB/s",) * 2)
 
 
 def _violation(classic: str, new: str, key: str) -> _Row:
@@ -177,6 +205,22 @@ _OPTIONAL_ROWS = (
            "Degrees Celsius at which the GPU slows down"),
     _plain("DEV_SHUTDOWN_TEMP", "DEV_GPU_TEMP_SHUTDOWN_CELSIUS", "shutdown_temperature_celsius",
            "Degrees Celsius at which the GPU shuts down"),
+    _plain("DEV_GPU_MAX_OP_TEMP", "DEV_GPU_MAX_OP_TEMP_CELSIUS",
+           "max_operating_temperature_celsius", "Degrees Celsius that the die may reach"),
+    _plain("DEV_MEM_MAX_OP_TEMP", "DEV_MEMORY_MAX_OP_TEMP_CELSIUS",
+           "memory_max_operating_temperature_celsius", "Degrees Celsius that the memory may reach"),
+    _bar1("TOTAL", "CAPACITY", "Size of BAR1"),
+    _bar1("USED", "USED", "BAR1 in use"),
+    _bar1("FREE", "FREE", "BAR1 not in use"),
+    _pcie_throughput("tx", "Sent over PCIe"),
+    _pcie_throughput("rx", "Received over PCIe"),
+    _plain("DEV_THRESHOLD_SRM", "DEV_SRAM_EXCEEDED", "sram_threshold_exceeded",
+           "Whether on-chip memory has had too many errors"),
+    _plain("DEV_MEMORY_UNREPAIRABLE_FLAG", "DEV_MEMORY_UNREPAIRABLE", "memory_unrepairable",
+           "Whether the memory is beyond repair"),
+    _plain("DEV_FABRIC_HEALTH_MASK", "", "fabric_health_mask", "NVML's health mask of the fabric"),
+    _plain("DEV_FABRIC_HEALTH_SUMMARY", "", "fabric_health_summary",
+           "NVML's health summary of the fabric"),
     _plain("DEV_GPU_TEMP_LIMIT", "DEV_GPU_TEMP_MARGIN_CELSIUS", "temperature_margin_celsius",
            "Degrees Celsius left before the GPU slows down"),
     _count("DEV_ECC_SBE_VOL_TOTAL", "", "ecc_corrected_errors",
@@ -276,6 +320,54 @@ def _both_names(row: _Row) -> tuple[Field, Field]:
     return classic, field(row.new or row.classic, row.in_new_unit, row.units[1])
 
 
+def _gpu_count(snapshot: Snapshot, _: Device) -> float | None:
+    return snapshot.driver.gpu_count if snapshot.driver.state.available else None
+
+
+def _cuda_version(snapshot: Snapshot, _: Device) -> float | None:
+    major, _dot, minor = snapshot.driver.cuda_version.partition(".")
+    return int(major) * 1000 + int(minor) * 10 if major.isdecimal() and minor.isdecimal() else None
+
+
+def _node_fields() -> Iterator[Field]:
+    for name in ("DEV_COUNT", "SYSTEM_GPU_QUANTITY"):
+        yield Field(f"DCGM_FI_{name}", "gauge", "GPUs that the driver lists.", derived=_gpu_count)
+    what = "The newest CUDA that the driver supports; 12080 is 12.8."
+    yield Field("DCGM_FI_CUDA_DRIVER_VERSION", "gauge", what, derived=_cuda_version)
+
+
+def _link_fields(number: int) -> Iterator[Field]:
+    def field(name: str, kind: str, what: str, read: Callable[[NvLink], float | None]) -> Field:
+        def derived(_: Snapshot, device: Device) -> float | None:
+            return next((read(link) for link in device.nvlinks if link.link == number), None)
+
+        return Field(f"DCGM_FI_DEV_NVLINK_{name}", kind, what, derived=derived)
+
+    for prefix, ways in (("", ("tx", "rx")), ("TX_", ("tx",)), ("RX_", ("rx",))):
+        what = f"Traffic on NVLink {number}, {' and '.join(ways)} (1000 KiB/s)."
+        for word in ("BANDWIDTH", "THROUGHPUT"):
+            yield field(f"{prefix}{word}_L{number}", "gauge", what, partial(_link_bandwidth, ways))
+    what, read = f"Bytes a second on NVLink {number}.", partial(_link_traffic, ("tx", "rx"))
+    yield field(f"THROUGHPUT_L{number}_BYTES_PER_SECOND", "gauge", what, read)
+    for kind in ("crc_flit", "crc_data", "replay", "recovery"):
+        what = f"Errors of the kind {kind} on NVLink {number}."
+        for name in (f"ERROR_COUNT_L{number}", f"ERROR_L{number}_TOTAL"):
+            yield field(f"{kind.upper()}_{name}", "counter", what, partial(_link_count, kind))
+
+
+def _link_traffic(ways: tuple[str, ...], link: NvLink) -> float | None:
+    rates = link.bytes_per_second
+    return sum(rates[way] for way in ways) if all(way in rates for way in ways) else None
+
+
+def _link_bandwidth(ways: tuple[str, ...], link: NvLink) -> float | None:
+    return None if (rate := _link_traffic(ways, link)) is None else int(rate / 1024 / 1000)
+
+
+def _link_count(kind: str, link: NvLink) -> float | None:
+    return link.errors.get(kind)
+
+
 FIELDS: Mapping[str, Field] = {
     field.name: field
     for field in (
@@ -286,6 +378,8 @@ FIELDS: Mapping[str, Field] = {
             for name in names
         ),
         *(Field(name, kind, text, event=event) for name, kind, event, text in _EVENTS),
+        *_node_fields(),
+        *(field for link in range(_LINKS) for field in _link_fields(link)),
     )
 }
 

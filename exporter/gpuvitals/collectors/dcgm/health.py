@@ -16,8 +16,15 @@ _JUDGED_BY = {
 }
 _INCIDENTS = {
     "pcie_narrow": ("PCIE", "PCIE_WIDTH"),
+    "pcie_slow": ("PCIE", "PCIE_GENERATION"),
+    "pcie_errors": ("PCIE", "PCI_REPLAY_RATE"),
     "nvlink_down": ("NVLINK", "NVLINK_DOWN"),
+    "nvlink_errors": ("NVLINK", "NVLINK_ERROR_THRESHOLD"),
     "fabric_unhealthy": ("NVLINK", "UNKNOWN"),
+    "memory_unrepairable": ("MEM", "FAULTY_MEMORY"),
+    "sram_threshold_exceeded": ("MEM", "SRAM_THRESHOLD"),
+    "memory_worn": ("MEM", "RETIRED_PAGES_LIMIT"),
+    "repair_pending": ("MEM", "UNKNOWN"),
     "uncorrected_ecc": ("MEM", "VOLATILE_DBE_DETECTED"),
     "row_remap_failed": ("MEM", "ROW_REMAP_FAILURE"),
     "row_remap_pending": ("MEM", "PENDING_ROW_REMAP"),

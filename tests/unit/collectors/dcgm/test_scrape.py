@@ -199,7 +199,7 @@ def node(tmp_path_factory):
     optional = expected(OPTIONAL, 0) | expected(OPTIONAL, 2)
     rows = [f"{name}, {kind}, Mine." for name, (kind, _) in optional.items()]
     rows += [f"DCGM_FI_{name}, label," for name in TEXTS]
-    (folder / "counters.csv").write_text("\n".join([*rows, "DCGM_FI_DEV_BAR1_USED, gauge,"]))
+    (folder / "counters.csv").write_text("\n".join([*rows, "DCGM_FI_DEV_COMPUTE_PIDS, gauge,"]))
 
     with contextlib.ExitStack() as stack:
         kubelet = stack.enter_context(Kubelet())
@@ -262,7 +262,7 @@ def test_its_variables_bring_in_a_counters_file_and_hpc_jobs(node):
     (sample,) = eventually(lambda: exporter.metrics().select("DCGM_FI_DEV_PSTATE", hpc_job=4242))
     assert all(sample.labels[f"DCGM_FI_{name}"] for name in TEXTS)
     assert "# HELP DCGM_FI_DEV_PSTATE Mine.\n" in exporter.metrics().text
-    assert "DCGM_FI_DEV_BAR1_USED is not supplied" in exporter.log()
+    assert "DCGM_FI_DEV_COMPUTE_PIDS is not supplied" in exporter.log()
 
 
 def test_openmetrics_keeps_the_names_too(node):

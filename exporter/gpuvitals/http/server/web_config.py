@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
+import logging
 import re
 import ssl
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ from dataclasses import dataclass, field
 from gpuvitals.http import tls
 from gpuvitals.http.config_file import Setting
 from gpuvitals.util.durations import GO, parse_duration
+
+_log = logging.getLogger(__name__)
 
 _TOP_LEVEL = ("tls_server_config", "http_server_config", "basic_auth_users", "rate_limit")
 _TLS = (
@@ -123,7 +126,12 @@ def _context(section: Setting, client_auth: str) -> ssl.SSLContext:
         raise section.error(f"has a client CA but checks nobody: set client_auth_type: {_REQUIRED}")
     if client_auth != "NoClientCert":
         if not has_authorities:
-            raise section["client_auth_type"].error("needs client_ca_file")
+            context.load_default_certs(ssl.Purpose.CLIENT_AUTH)  # As the exporter-toolkit does.
+            if not section["client_allowed_sans"]:
+                _log.warning(
+                    "with no client_ca_file and no client_allowed_sans, a certificate from any CA "
+                    "that this system trusts is accepted"
+                )
         # A wrong certificate fails the handshake. A missing one is refused per request, since
         # the kubelet's health checks have none to show.
         context.verify_mode = ssl.CERT_OPTIONAL

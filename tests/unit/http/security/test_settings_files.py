@@ -11,7 +11,7 @@ from gpuvitals.http.client_config import load_client_config
 from gpuvitals.http.config_file import read_settings
 from gpuvitals.http.server.web_config import RateLimit, parse_web_config
 from gpuvitals.util.errors import UsageError
-from tests.support.certificates import password_hash, write_yaml
+from tests.support.certificates import Authority, password_hash, write_yaml
 
 HASH = password_hash("secret")
 USERS = f"basic_auth_users:\n  alice: {HASH}\n"
@@ -79,6 +79,21 @@ def test_every_web_setting_is_read_with_paths_relative_to_the_file(file, saved):
     assert config.rate_limit == RateLimit(90, 20)
 
 
+def test_the_systems_authorities_check_clients_only_if_none_is_named(
+    file, authority, tmp_path, monkeypatch, caplog
+):
+    def trusted(text):
+        context = load_web_config(file(text)).context
+        return [ca["serialNumber"] for ca in context.get_ca_certs()]
+
+    own = trusted(MUTUAL)
+    monkeypatch.setenv("SSL_CERT_FILE", str(Authority(tmp_path, "system").ca_file))
+    assert (trusted(MUTUAL), caplog.text) == (own, "")
+    (system,) = trusted(TLS + "  client_auth_type: RequireAndVerifyClientCert\n")
+    assert [system] != own
+    assert "any CA that this system trusts" in caplog.text
+
+
 def test_certificates_may_be_inline_and_old_tls_is_never_spoken(tmp_path, authority):
     inline = {"cert": "server.crt", "key": "server.key", "client_ca": "ca.crt"}
     section = {key: (tmp_path / name).read_text() for key, name in inline.items()}
@@ -110,7 +125,6 @@ def test_certificates_may_be_inline_and_old_tls_is_never_spoken(tmp_path, author
         (TLS.replace("server.key", "gone.key"), "line 3: .*gone.key, which cannot be read"),
         (TLS + "  cert: x\n", "both set"),
         (TLS + "  client_ca_file: ca.crt\n", "checks nobody"),
-        (TLS + "  client_auth_type: RequireAndVerifyClientCert\n", "needs client_ca_file"),
         (TLS + "  client_auth_type: RequireAnyClientCert\n", "would accept any certificate"),
         (TLS + "  client_auth_type: Require\n", "must be one of NoClientCert"),
         (TLS + "  client_allowed_sans: [a]\n", "needs client_auth_type"),

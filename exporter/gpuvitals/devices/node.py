@@ -12,9 +12,11 @@ from gpuvitals.devices.nvml.client import WorkerSpec
 from gpuvitals.devices.nvml.inventory import GpuInventory
 from gpuvitals.devices.nvml.procfs import identify_by_elimination
 from gpuvitals.devices.nvml.supervisor import NvmlSupervisor
+from gpuvitals.devices.pid_namespace import without_blind_listing
 from gpuvitals.host.hardware_log import HardwareLog
 from gpuvitals.host.kernel_log import KernelLog
 from gpuvitals.settings import Settings
+from gpuvitals.util.procfs import INITIAL_PID_NAMESPACE, own_pid_namespace
 
 _log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class LocalNode:
         self._settings = settings
         self._supervisor = NvmlSupervisor(settings, spec or WorkerSpec())
         self._inventory = GpuInventory(lifetime=settings.sample_timeout + settings.sample_interval)
+        self._sees_every_process = own_pid_namespace(settings.procfs) in ("", INITIAL_PID_NAMESPACE)
         self.hardware_log = HardwareLog()
         kernel_log = KernelLog(settings.kmsg, self.hardware_log)
         self._assessor = HealthAssessor(settings.recent_window, kernel_log, LastingFaults(settings))
@@ -37,9 +40,10 @@ class LocalNode:
         else:
             driver = self._read()
         self._log_change(driver)
-        return self._assessor.assess(
-            driver, self._inventory.devices(), self._supervisor.take_xids()
-        )
+        devices = self._inventory.devices()
+        if not self._sees_every_process:
+            devices = tuple(map(without_blind_listing, devices))
+        return self._assessor.assess(driver, devices, self._supervisor.take_xids())
 
     def close(self) -> None:
         self._supervisor.close()

@@ -1,9 +1,22 @@
 """Reads the files of a process, which may end or turn private at any moment."""
 
 from gpuvitals.probe.formats.proc_stat import ProcessStat, parse_stat
-from gpuvitals.util.files import read_file
+from gpuvitals.util.files import link_target, read_file
 
-__all__ = ["ProcessStat", "process_file", "process_stat"]
+__all__ = [
+    "INITIAL_PID_NAMESPACE",
+    "ProcessStat",
+    "own_pid_namespace",
+    "process_file",
+    "process_stat",
+]
+
+INITIAL_PID_NAMESPACE = "pid:[4026531836]"  # A constant of the kernel.
+
+
+def own_pid_namespace(procfs: str) -> str:
+    """It is empty if this procfs does not show this process."""
+    return link_target(f"{procfs}/self/ns/pid")
 
 
 def process_file(pid: int | None, name: str, procfs: str = "/proc", limit: int = 16_384) -> bytes:

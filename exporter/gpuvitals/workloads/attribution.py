@@ -8,6 +8,7 @@ from functools import partial
 
 from gpuvitals.devices.cuda.idle import Scheduler
 from gpuvitals.devices.model import Device
+from gpuvitals.devices.nvml.messages import PID_NAMESPACE, PROCESSES
 from gpuvitals.settings import Settings
 from gpuvitals.workloads import job_mapping, kubelet, names
 from gpuvitals.workloads.background import Poller
@@ -40,6 +41,7 @@ class Attributor:
         self._schedulers = SchedulerDetector(settings.procfs)
         self._last_seen: dict[str, Device] = {}
         self._described: list[Owner] = []  # Those whose scheduler says what their workload is.
+        self._indexes: dict[str, int] = {}  # By UUID.
         self._socket = settings.pod_resources
         self._kubelet = Poller("kubelet", partial(_kubelet_grants, settings), period)
         self._job_mapping: Poller[Grant] | None = None
@@ -59,6 +61,7 @@ class Attributor:
         unresolved["process"] = unseen
         unresolved.update(one.unresolved for one in identities.values() if one and one.unresolved)
         blind = unseen == len(identities) > 0 and not self._processes.shows_host_pids
+        blind |= any(device.absent.get(PROCESSES) == PID_NAMESPACE for device in devices)
         sources["processes"] = SourceState(up=False, reason="pid_namespace") if blind else UP
 
         owned = {pid: one for pid, one in identities.items() if one and one.owner}
@@ -109,7 +112,10 @@ class Attributor:
             one.uuid: one if one.nvml.available else self._last_seen.get(one.uuid, one)
             for one in devices
         }
-        ids = DeviceIds(self._last_seen.values())
+        # NVML renumbers the GPUs behind one that is lost, but the scheduler does not.
+        kept = self._indexes if any(one.nvml.reason == "lost" for one in devices) else {}
+        self._indexes = {one.uuid: kept.get(one.uuid, one.index) for one in devices}
+        ids = DeviceIds(self._last_seen.values(), self._indexes)
         found: dict[str, list[Allocation]] = {}
 
         def add(name: str, poller: Poller[Grant], find: Callable[[str], Target | None]) -> None:

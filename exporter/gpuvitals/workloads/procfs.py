@@ -5,9 +5,14 @@ import re
 from itertools import islice
 
 from gpuvitals.util.files import link_target
-from gpuvitals.util.procfs import ProcessStat, process_file, process_stat
+from gpuvitals.util.procfs import (
+    INITIAL_PID_NAMESPACE,
+    ProcessStat,
+    own_pid_namespace,
+    process_file,
+    process_stat,
+)
 
-_INITIAL_PID_NAMESPACE = "pid:[4026531836]"  # A constant of the kernel.
 _GPU_NODES = ("/dev/nvidia", "/dev/dxg")
 _MAX_DESCRIPTORS = 512
 _UID = re.compile(rb"^Uid:\s+([0-9]{1,10})\s", re.MULTILINE)
@@ -33,7 +38,7 @@ class Procfs:
         if second and second.kernel_thread:
             return True
         # Kernel threads may be hidden by the hidepid mount option.
-        return link_target(f"{self._root}/self/ns/pid") == _INITIAL_PID_NAMESPACE
+        return own_pid_namespace(self._root) == INITIAL_PID_NAMESPACE
 
     def has_gpu_open(self, pid: int) -> bool:
         try:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuvitals.devices import reasons
 from gpuvitals.devices.model import Device, Process
 from gpuvitals.workloads.job_mapping import list_grants
 from gpuvitals.workloads.model import Owner, SourceError
@@ -28,6 +29,16 @@ def jobs_of(owners, devices=GPUS):
 def test_a_file_names_its_gpu_by_index_device_node_or_uuid(folder, attributor, name):
     (folder / name).write_text("42\n")
     assert jobs_of(attributor(dcgm_hpc_job_mapping_dir=str(folder))) == {"GPU-b": ["42"]}
+
+
+def test_jobs_stay_on_their_gpus_when_a_lost_one_has_the_others_renumbered(folder, attributor):
+    for index in range(3):
+        (folder / str(index)).write_text(f"4{index}\n")
+    owners = attributor(dcgm_hpc_job_mapping_dir=str(folder))
+    whole = [Device(index, f"GPU-{index}") for index in range(3)]
+    renumbered = [Device(0, "GPU-0", nvml=reasons.MISSING), Device(0, "GPU-1"), Device(1, "GPU-2")]
+    expected = {"GPU-0": ["40"], "GPU-1": ["41"], "GPU-2": ["42"]}
+    assert [jobs_of(owners, each) for each in (whole, renumbered, whole)] == [expected] * 3
 
 
 def test_a_job_on_minor_0_is_not_charged_for_index_0(host, attributor):

@@ -70,6 +70,17 @@ def test_claims_are_resolved_or_counted_but_never_guessed(kubelet, attributor):
     assert ownership.may_be_allocated("GPU-c")
 
 
+def test_a_claim_may_name_its_mig_profile_by_number(kubelet, attributor):
+    names = {"3g.40gb": "9-4-4", "1g.20gb": "15-2-2", "1g.10gb": "19-0-1", "1g.10gb+me": "20-1-1"}
+    instances = tuple(MigInstance(n, profile, (f"MIG-{n}",)) for n, profile in enumerate(names))
+    kubelet.answer(*(pod(each, claims=[claim(f"gpu-2-mig-{each}")]) for each in names.values()))
+    devices = [Device(0, "GPU-a", minor=2, instances=instances)]
+    owners = when(attributor(pod_resources=kubelet.socket), devices=devices).of_instance
+    assert [[one.pod for one in owners["GPU-a", n]] for n in range(4)] == [
+        [name] for name in names.values()
+    ]
+
+
 def test_one_visible_instance_is_not_given_to_two_claims_on_different_slices(kubelet, attributor):
     devices = [Device(0, "GPU-a", minor=2, instances=(MigInstance(9, "1g.10gb", ("MIG-a",)),))]
     first, second = (claim(f"gpu-2-mig-1g10gb-19-{start}") for start in (0, 4))

@@ -7,6 +7,8 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
+from grafana.generator.node_hardware import health_number
+from grafana.generator.node_queries import HEALTH
 from grafana.generator.panels import UP_OR_DOWN, Column, data_origin, graph, stat, table
 from grafana.generator.promql import IDLE_BELOW, OWNER, highest, increase, selector
 
@@ -116,8 +118,34 @@ def _faults() -> list[Line]:
                 empty="No XID error reported",
             ),
         ],
+        [_node_faults()],
         [_nodes().height(10)],
     ]
+
+
+def _node_faults():
+    fault = "instance, component, reason"
+
+    def of_state(state: str) -> str:
+        return (
+            f"max by ({fault}) ("
+            + m("node_fault_info", 'component!~"GPU .*"', f'state="{state}"')
+            + ")"
+        )
+
+    return table(
+        "Nodes that need attention",
+        f"Missing GPUs and faults of NVSwitches, PCIe links and RDMA ports, up to {ROWS} rows.",
+        fault,
+        [
+            Column(
+                "Health",
+                f"topk({ROWS}, 2 * {of_state('failed')} or {of_state('degraded')})",
+                words=HEALTH,
+            )
+        ],
+        empty="No node reports a problem",
+    )
 
 
 def _nodes():
@@ -127,6 +155,7 @@ def _nodes():
         "instance",
         [
             Column("Exporter", EXPORTER_UP, words=UP_OR_DOWN),
+            Column("Health", health_number(m), words=HEALTH),
             Column("Driver", f"max by (instance) ({m('driver_up')})", words=UP_OR_DOWN),
             Column("GPUs", f"count by (instance) ({KNOWN})"),
             Column("GPUs down", f"sum by (instance) ({NVML_UP} == bool 0)"),

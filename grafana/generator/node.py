@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
+from grafana.generator.node_hardware import network, node_health, node_summary
 from grafana.generator.node_health import errors, links, mig
 from grafana.generator.node_queries import EACH, HEALTH, HEALTH_NUMBER, m, node, per_board, per_gpu
 from grafana.generator.panels import (
@@ -34,6 +35,8 @@ def build() -> Dashboard:
             "Power and thermals": _power(),
             "Health and errors": errors(),
             "Links": links(),
+            "The node": node_health(),
+            "Network": network(),
             "MIG": mig(),
         },
     )
@@ -74,6 +77,7 @@ def _overview() -> list[Line]:
                 units.Celsius,
             ),
         ],
+        node_summary(),
         [
             table(
                 "GPUs",

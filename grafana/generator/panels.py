@@ -42,6 +42,7 @@ _HEADINGS = {
     "pid": "PID",
     "pci_bus_id": "PCI address",
     "xid": "XID",
+    "sxid": "SXid",
     "job_id": "Job",
     "slurm_job_id": "Slurm job",
     "workload_namespace": "Namespace",

@@ -12,6 +12,7 @@ groups:
           summary: A GPU logged a critical XID error
           description: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} logged XID {{ $labels.xid }}: {{ $labels.meaning }}
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscriticalxid
 
       # A GPU that went before the exporter started is known only from the kernel log.
@@ -32,7 +33,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU's memory has uncorrected errors
-          description: Data in the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }} was corrupted.
+          description: >-
+            Data in the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }} was corrupted.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsuncorrectedeccerrors
 
       - alert: GpuVitalsManyCorrectedEccErrors
@@ -42,7 +45,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's memory needs many corrections
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} corrected over 1,000 errors in an hour.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} corrected over 1,000 errors in an hour.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
 
       - alert: GpuVitalsRowRemapPending
@@ -53,7 +58,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU needs a reset to replace bad memory
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses memory that it has marked as bad.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses memory that it has marked as bad.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremappending
 
       - alert: GpuVitalsRowRemapFailed
@@ -62,7 +69,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU cannot replace bad memory
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} failed to remap a row.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} failed to remap a row.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremapfailed
 
       - alert: GpuVitalsResetRequired
@@ -72,18 +81,22 @@ groups:
           severity: critical
         annotations:
           summary: The driver asks for a GPU reset
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset, or its node a reboot.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset, or its node a reboot.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsresetrequired
 
       # Not width against the maximum: some healthy boards sit in narrower slots.
       - alert: GpuVitalsPcieLinkDegraded
-        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="pcie_narrow"})
+        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason=~"pcie_narrow|pcie_slow"})
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: A GPU's PCIe link has narrowed
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} uses fewer lanes than it did.
+          summary: A GPU's PCIe link runs below what it can do
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} uses fewer lanes or a lower speed than it could.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspcielinkdegraded
 
       - alert: GpuVitalsPcieReplays
@@ -93,7 +106,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's PCIe link keeps resending
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} replays more than 10 packets a minute.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} replays more than 10 packets a minute.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspciereplays
 
       # Not the number of links down: many boards have links that are never connected.
@@ -104,7 +119,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU has lost an NVLink
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has fewer links up than it had.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has fewer links up than it had.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkdown
 
       - alert: GpuVitalsFabricUnhealthy
@@ -114,7 +131,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU is not healthy on its NVLink fabric
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined the fabric, or is degraded on it.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined the fabric, or is degraded on it.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsfabricunhealthy
 
       - alert: GpuVitalsNvlinkErrors
@@ -124,5 +143,7 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's NVLinks keep reporting errors
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has had link errors for ten minutes.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has had link errors for ten minutes.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkerrors

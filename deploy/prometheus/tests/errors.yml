@@ -173,8 +173,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: node-a, gpu: "1", uuid: GPU-1}
             exp_annotations:
-              summary: A GPU's PCIe link has narrowed
-              description: GPU 1 on node-a uses fewer lanes than it did.
+              summary: A GPU's PCIe link runs below what it can do
+              description: GPU 1 on node-a uses fewer lanes or a lower speed than it could.
               runbook: docs/alerts.md#gpuvitalspcielinkdegraded
       - {alertname: GpuVitalsPcieLinkDegraded, eval_time: 21m, exp_alerts: []}
 

@@ -80,6 +80,8 @@ tests:
         values: 11x120
       - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="thermal_slowdown"}
         values: _x51 1 stale
+      - series: gpuvitals_node_fault_info{instance="node-a", component="mlx5_0 port 1", reason="rdma_port_dropped", state="degraded"}
+        values: _x20 1x15 stale
       - series: gpuvitals_pcie_replays_total{instance="node-a", gpu="1", uuid="GPU-1"}
         values: 0+1x120
       - series: gpuvitals_nvlink_errors_total{instance="node-a", gpu="1", uuid="GPU-1", kind="replay"}

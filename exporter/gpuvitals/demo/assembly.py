@@ -1,10 +1,9 @@
 """Puts the stages of a simulated node together."""
 
-from gpuvitals.demo.host import SimulatedHost
+from gpuvitals.demo.host import SimulatedHost, simulated_log
 from gpuvitals.demo.job import SimulatedJobMonitor
 from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.demo.owners import SimulatedAttributor
-from gpuvitals.host.hardware_log import HardwareLog
 from gpuvitals.node.monitor import NodeMonitor
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
@@ -13,7 +12,7 @@ from gpuvitals.settings import Settings
 def demo_sampler(settings: Settings) -> Sampler:
     owners = SimulatedAttributor()
     jobs = SimulatedJobMonitor(settings, owners.owner_of)
-    node = NodeMonitor(settings, SimulatedHost(), HardwareLog())
+    node = NodeMonitor(settings, SimulatedHost(), simulated_log())
     return Sampler(settings, SimulatedNode(settings), owners, jobs, simulated=True, node=node)
 
 

@@ -3,6 +3,7 @@
 import time
 
 from gpuvitals.demo.node import GPUS, IDLE_GPU, MIG_GPU, simulated_bus_id
+from gpuvitals.host.hardware_log import HardwareLog
 from gpuvitals.host.pci import GPU, NIC, SEVERITIES, PciDevice, PciLink
 from gpuvitals.host.rdma import RdmaCounts, RdmaPort
 from gpuvitals.host.rdma_counters import COUNTERS, ERROR
@@ -27,6 +28,13 @@ class SimulatedHost:
 
     def close(self) -> None:
         pass
+
+
+def simulated_log() -> HardwareLog:
+    """A kernel log with one harmless NVSwitch error."""
+    log = HardwareLog()
+    log.take([b"nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, simulated"], False)
+    return log
 
 
 def _place(index: int, kind: str) -> PciDevice:

@@ -76,7 +76,7 @@ class NodeMonitor:
             *(link.fault for link in links if link.fault),
         ]
         faults.sort(key=lambda fault: fault.state != FAILED)
-        self._memory.save()
+        self._memory.sync()
         self._log_new(faults)
         unknown = node.unknown_because or ("" if scanned else "sysfs has not answered in time")
         state = faults[0].state if faults else "ok"
@@ -98,6 +98,7 @@ class NodeMonitor:
 
     def close(self) -> None:
         self._host.close()
+        self._memory.close()
 
     def _gpus(self, driver: Driver, devices: Sequence[Device], scan: HostScan) -> Node:
         """The part of the node that says whether its GPUs are all there, and in sight."""

@@ -15,6 +15,7 @@ PANEL_TYPES = {"stat", "timeseries", "table", "bargauge", "state-timeline"}
 BUILT_IN_VARIABLES = {"__range", "__interval", "__rate_interval", "__value", "__url_time_range"}
 # Each of Grafana's units, and the end of the name of a metric that can be shown in it.
 UNIT_SOURCES = {
+    "bps": "_bytes_per_second$",
     "bytes": r"_bytes$",
     "Bps": r"_bytes_total$|_bytes_per_second$",
     "celsius": r"_celsius$",

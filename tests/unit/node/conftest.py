@@ -69,6 +69,7 @@ class Rig:
         if self._monitor:
             self._monitor.close()
             self._kernel_log.close()
+            self._monitor = None
 
     def set(self, gpu, **readings):
         device = self.devices[gpu]

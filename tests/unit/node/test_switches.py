@@ -52,10 +52,12 @@ def test_a_fatal_error_outlasts_the_exporter_and_the_log(rig, repair):
 )
 def test_a_broken_file_is_replaced_and_a_later_releases_is_kept(rig, caplog, text, kept):
     rig.sample()
+    rig.close()
     (file,) = rig.machine.state_dir.glob("nodes/*")
     file.write_text(text)
     rig.restart()
     assert rig.says() == ("ok",)
+    rig.close()
     assert f"ignoring {file}" in caplog.text
     assert json.loads(file.read_text())["version"] == (2 if kept else 1)
 
@@ -63,8 +65,10 @@ def test_a_broken_file_is_replaced_and_a_later_releases_is_kept(rig, caplog, tex
 def test_only_an_exporter_writes_and_a_folder_that_it_cannot_write_costs_nothing(rig, caplog):
     rig.restart(keeps_state=False)
     rig.sample()
+    rig.close()
     assert not rig.machine.state_dir.exists()
     rig.machine.state_dir.touch()
     rig.restart()
     assert rig.says() == ("ok",)
+    rig.close()
     assert "a restart will forget" in caplog.text

@@ -4,6 +4,7 @@ It runs in the Python that has the backend's torch. Ranks are forked from it, si
 torch in each would take more CPU than the runs themselves.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -65,6 +66,7 @@ def run_job(plan, folder, log_path):
 
 
 def main():
+    gc.freeze()  # A collection in a rank would otherwise copy every page of torch's objects.
     print("ready", flush=True)
     for line in sys.stdin:
         folder, log_path = json.loads(line)

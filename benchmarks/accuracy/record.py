@@ -46,7 +46,7 @@ def record_all(plans, backend, out, at_once):
     out.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        _start_launcher(backend, Path(scratch)) as launcher,
+        start_launcher(backend, Path(scratch)) as launcher,
     ):
         if not launcher.stdout.readline():
             raise SystemExit("the launcher did not start")
@@ -64,7 +64,7 @@ def record_all(plans, backend, out, at_once):
             process.join()
 
 
-def _start_launcher(backend, scratch):
+def start_launcher(backend, scratch):
     paths = (Path(__file__).parents[2], Path(gpuvitals.__file__).parents[1])
     python = sys.executable
     environment = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1"}
@@ -85,7 +85,7 @@ def _start_launcher(backend, scratch):
 def _record(plan, launcher, out):
     network.isolate()
     record = _record_loss if isinstance(plan, LossScenario) else _record_fault
-    recording = record(plan, partial(_running, launcher, out))
+    recording = record(plan, partial(running_job, launcher, out))
     (out / f"{plan.seed}.pickle").write_bytes(pickle.dumps(recording))
 
 
@@ -114,7 +114,7 @@ def _record_loss(plan, running):
 
 
 @contextlib.contextmanager
-def _running(launcher, out, plan):
+def running_job(launcher, out, plan):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         pages, ledger = Path(folder, "pages"), Ledger.open(Path(folder))
         pages.mkdir()

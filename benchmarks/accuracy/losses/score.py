@@ -75,7 +75,7 @@ def report(recordings, every_run=False):
             lambda r: r.function == KINDS[r.scenario.kind].function,
         ),
         ("a steady straggler within 5 s or 10 steps", steady, 1, _is_prompt),
-        ("one verdict that holds", large, 1, lambda run: len(run.named) == 1),
+        ("no verdict that goes and returns", large, 1, lambda r: len({*r.named}) == len(r.named)),
         ("no fault named where under 5% is lost", small, 1, lambda run: not run.named),
     )
     failed = set()

@@ -16,6 +16,7 @@ from gpuvitals.jobs.verdicts.wording import also, duration, names, rank_list, wh
 
 _HEAD_START = 1.25  # Another cause takes over only once it costs this much more.
 _WORTH_A_LINE = 0.05
+_PATIENCE = 30.0  # Seconds for which a new loss may wait to show whose it is.
 
 
 def largest_loss(
@@ -35,7 +36,7 @@ def largest_loss(
     if steady is not None:
         own = steady.lost_ratio or 0.0
         if largest is None or weight(steady.cause, own) >= weight(largest.cause, largest.ratio):
-            return _with_others(steady, others)
+            return _with_others(steady, others, _total_beside(steady, losses))
     if largest is None:
         return None
     total, rest = sum(loss.ratio for loss in losses), [x for x in losses if x is not largest]
@@ -50,26 +51,39 @@ def largest_loss(
             return None
     elif not is_slow:
         return None
-    return _with_others(_verdict(largest, ranks), rest)
+    verdict = _with_others(_verdict(largest, ranks), rest, total)
+    if largest.ranks is None and largest.seconds < _PATIENCE and previous.state != "slow":
+        summary = f"{verdict.summary}; it is too early to say whether one rank is to blame"
+        return Verdict("unknown", summary, lost_ratio=verdict.lost_ratio)
+    return verdict
+
+
+def _total_beside(steady: Verdict, losses: Sequence[CurrentLoss]) -> float:
+    """Totals take longer than medians to find a fault, and they never find the network."""
+    own = steady.lost_ratio or 0.0
+    theirs = sum(x.ratio for x in losses if _is_told_by(steady, x) or _is_on_culprit(steady, x))
+    return max(own, theirs) + sum(loss.ratio for loss in losses) - theirs
+
+
+def _is_on_culprit(steady: Verdict, loss: CurrentLoss) -> bool:
+    return any(rank in steady.ranks for rank in (loss.ranks or ())[:1])
 
 
 def _is_told_by(steady: Verdict, loss: CurrentLoss) -> bool:
     """Whether totals have found the same fault, perhaps under a name that fits it less well."""
     if loss.cause in ("slowdown", "stage") or loss.ranks is None:
         return loss.cause != "slowdown" or steady.cause == "network"
-    is_theirs = bool(loss.ranks) and loss.ranks[0] in steady.ranks
-    return is_theirs and loss.cause in (steady.cause, "compute", "gpu")
+    return _is_on_culprit(steady, loss) and loss.cause in (steady.cause, "compute", "gpu")
 
 
-def _with_others(verdict: Verdict, others: Sequence[CurrentLoss]) -> Verdict:
+def _with_others(verdict: Verdict, others: Sequence[CurrentLoss], total: float) -> Verdict:
     lines = [
         f"another {loss.ratio:.0%} goes to {WORDS[loss.cause].lost_to}"
         + (f", on {rank_list(loss.ranks)}" if loss.ranks else "")
         for loss in others
         if loss.ratio >= _WORTH_A_LINE
     ]
-    total = min((verdict.lost_ratio or 0.0) + sum(loss.ratio for loss in others), 1.0)
-    return replace(verdict, evidence=(*verdict.evidence, *lines), lost_ratio=total)
+    return replace(verdict, evidence=(*verdict.evidence, *lines), lost_ratio=min(total, 1.0))
 
 
 def _verdict(loss: CurrentLoss, ranks: Sequence[RankState]) -> Verdict:

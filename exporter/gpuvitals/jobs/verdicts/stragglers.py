@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.causes import WORDS, advice, cpu_limits
-from gpuvitals.jobs.verdicts.losses.costs import mean_seconds
+from gpuvitals.jobs.verdicts.losses.delay import HOST_CAUSES, mean_pauses
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.significance import Reference
@@ -161,13 +161,17 @@ def _loading(late: Lateness, peers: list[Member]) -> str | None:
     return "waiting for its DataLoader" if longer >= late.seconds / 2 else None
 
 
-def _host_pause(cause: Cause, part: str) -> tuple[Cause, Rule]:
+def _host_pause(cause: Cause) -> tuple[Cause, Rule]:
     """A rule for a part of every step's totals. Means are compared, since pauses come in bursts."""
 
     def rule(late: Lateness, peers: list[Member]) -> str | None:
-        typical = statistics.median(mean_seconds(p.rank.costs, part) for p in peers[:_FEW_PEERS])
-        longer = mean_seconds(late.member.rank.costs, part) - typical
-        return WORDS[cause].late_because if longer >= late.seconds / 2 else None
+        own = mean_pauses(late.member.rank.costs)
+        theirs = [mean_pauses(peer.rank.costs) for peer in peers[:_FEW_PEERS]]
+        longer = {c: max(own[c] - statistics.median(peer[c] for peer in theirs), 0) for c in own}
+        explains = sum(longer.values()) >= late.seconds / 2 and longer[cause] == max(
+            longer.values()
+        )
+        return WORDS[cause].late_because if explains else None
 
     return cause, rule
 
@@ -180,10 +184,7 @@ def _gpu_fault(late: Lateness, peers: list[Member]) -> str | None:
 _LATE_RULES: tuple[tuple[Cause, Rule], ...] = (
     ("gpu", _throttled),  # A host that runs ahead can wait for its loader while a slow GPU works.
     ("dataloader", _loading),
-    _host_pause("compile", "compiling"),
-    _host_pause("allocator", "allocator"),
-    _host_pause("cpu", "cpu"),  # A collection takes longer without a CPU, so this comes first.
-    _host_pause("gc", "gc"),
+    *map(_host_pause, HOST_CAUSES),
     ("gpu", _gpu_fault),
     ("compute", lambda *_: "it computes for longer than its peers"),
 )

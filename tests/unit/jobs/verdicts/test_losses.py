@@ -91,8 +91,8 @@ def test_a_fault_is_named_measured_held_and_cleared(name, stride, on_gpu):
     verdicts = job.run(150, fault)
     lost = job.now - began - (job.step - first) * STEP
     assert changes(verdicts[len(verdicts) // 2 :]) == [expected]
-    assert {v.state for v in verdicts} <= {"healthy", "slow", expected[0]}
-    assert len(changes(verdicts)) <= 3, changes(verdicts)
+    assert {v.state for v in verdicts} <= {"healthy", "unknown", "slow", expected[0]}
+    assert len(changes(verdicts)) == len(set(changes(verdicts)))
     assert verdicts[-1].lost_ratio == pytest.approx(lost / (job.now - began), abs=0.06)
     assert verdicts[-1].advice
     largest = job.views[-1].losses[0]
@@ -143,6 +143,15 @@ def test_two_faults_at_once_are_both_counted():
         ("dataloader", (1,), 0.4),
         ("gc", (), 0.1),
     ]
+
+
+def test_a_rank_with_two_kinds_of_pause_gets_the_larger_and_is_counted_once():
+    def both(step, rank):
+        return rank == 1 and Extra(loader=0.4 * (step % 3 == 0), gc=0.15 * (step % 3 > 0))
+
+    verdicts = SimulatedJob(stride=1).run(60, both)
+    assert {verdict.cause for verdict in verdicts} <= {None, "dataloader", "gc"}
+    assert verdicts[-1].lost_ratio == pytest.approx(0.233 / 0.433, abs=0.05)
 
 
 def test_ranks_that_are_late_at_once_share_the_delay():

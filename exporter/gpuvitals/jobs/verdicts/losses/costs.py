@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpuvitals.jobs.verdicts.state import (
     MAX_COSTS,
@@ -110,10 +110,6 @@ class CostLog:
             return 0
         # Many of those steps were long too, because another rank retried in them.
         return max(rest - sorted(usual)[len(usual) // 4], 0)
-
-
-def mean_seconds(costs: Iterable[StepCost], part: str) -> float:
-    return statistics.fmean([getattr(cost, part) for cost in costs] or [0]) / 1e6
 
 
 def _totals_of(record: StepRecord) -> StepTotals:

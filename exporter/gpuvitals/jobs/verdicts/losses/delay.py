@@ -159,6 +159,13 @@ class DelayModel:
         return example._replace(length=length, excess=excess, imbalance=imbalance)
 
 
+def mean_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
+    """The seconds in a step for which each cause held one rank's host up."""
+    columns = zip(*(cost.measured + cost.hideable for cost in costs), strict=True)
+    means = [fmean(column) / 1e6 for column in columns] or [0.0] * len(HOST_CAUSES)
+    return dict(zip(HOST_CAUSES, means, strict=True))
+
+
 def _explain(late: float, measured: Sequence[int], hideable: Sequence[int]) -> list[float]:
     """Splits a rank's lateness among HOST_CAUSES. What they leave, last in the list, is work."""
     parts: list[float] = []

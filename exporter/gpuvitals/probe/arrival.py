@@ -21,7 +21,7 @@ from .formats.layout import Header
 from .formats.proc_stat import parse_stat
 from .page import PageWriter
 from .process import Process
-from .rendezvous.target import Target, is_launcher, meeting_place
+from .rendezvous.target import URL_VARIABLE, Target, is_launcher, meeting_place
 from .work import WorkWatch
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Arrival:
             rank, world_size = (page_opening.number(name, -1) for name in names)
             if 0 <= rank < world_size:
                 target = meeting_place(None, None, os.environ)
-                if world_size > 1 and target is not None and not _is_launcher():
+                can_meet = target is not None or bool(os.environ.get(URL_VARIABLE))
+                if world_size > 1 and can_meet and not _is_launcher():
                     self._start((rank, world_size, target))
                 return
 

@@ -230,11 +230,58 @@ def slow_wire(rank):
         dist.all_reduce(gradients)
 
 
+@job(before_joining=lambda rank: rank and sleep_for_ever())
+def never_joins(rank):
+    dist.all_reduce(payload(1))
+
+
+@job()
+def estimates_the_loss_alone(rank):
+    """Rank 0 spins while it waits for its GPU, and so does the rank that waits for rank 0."""
+    model, layer = models.ddp_model(STEP_MS), torch.nn.Identity()
+
+    def estimate_loss():
+        while rank == 0 and not os.path.exists("enough"):
+            layer(payload(1))
+            busy(300)
+            torch.cuda.synchronize()
+        busy(60_000 * (rank == 0))
+        torch.cuda.synchronize()
+
+    train(model, estimate_loss)
+
+
+@job()
+def skips_a_backward_pass(rank):
+    model = models.ddp_model(STEP_MS / 4)
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
+    for number in range(1, ONSET + 5):
+        loss = model(torch.zeros(4, 1024, device="cuda")).sum()
+        if (number, rank) != (ONSET, 1):
+            loss.backward()
+            optimizer.step()
+            torch.cuda.synchronize()
+    dist.barrier()
+
+
+@job()
+def out_of_gpu_memory(rank):
+    train(models.ddp_model(STEP_MS), lambda: torch.empty(rank * 2**40, device="cuda"))
+
+
 def run_rank(name, folder, rank):
     function, ranks, joining = JOBS[name]
     os.chdir(folder)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks))
+    os.makedirs("dumps", exist_ok=True)
+    os.environ["TORCH_NCCL_DEBUG_INFO_PIPE_FILE"] = f"{folder}/dump-now-"
+    for variable in ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"):  # New, and old.
+        os.environ[variable] = f"{folder}/dumps/trace_"
+    if before_joining := joining.pop("before_joining", None):
+        os.environ["GPUVITALS_RENDEZVOUS"] = f"file://{folder}/store"  # As no variable names it.
     gpuvitals.watch()
+    if before_joining:
+        before_joining(rank)
     gpu.join(**joining)
     function(rank)
 

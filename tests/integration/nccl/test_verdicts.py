@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from gpuvitals.cli.flight_recorder import job_json
+from gpuvitals.util.errors import UsageError
 from tests.integration.nccl.rigs import RIGS, start_rig
 from tests.support.exporter import Exporter
 from tests.support.launching import JOB_ENV
@@ -21,8 +23,8 @@ FAULTS = ("straggler", "hung", "failed")
 
 
 class Job:
-    def __init__(self, exporter, pids):
-        self.exporter, self.pids = exporter, pids
+    def __init__(self, exporter, pids, folder):
+        self.exporter, self.pids, self.folder = exporter, pids, folder
         self.faults = []  # The different ones that were named, in order.
 
     def json(self):
@@ -46,6 +48,25 @@ class Job:
                 )
                 assert late * 1000 == pytest.approx(late_ms, rel=0.15)
             return job
+
+        return eventually(check, PATIENCE, interval=0.25)
+
+    def ask_for_dumps(self):
+        for pipe in self.folder.glob("dump-now-*"):
+            pipe.write_text("now")
+
+    def dumps_say(self, ranks, cause, words=""):
+        """`why --flight-recorder`, on the files that torch itself has written."""
+
+        def check():
+            assert len(list((self.folder / "dumps").iterdir())) == len(self.pids)
+            try:
+                verdict = job_json(str(self.folder / "dumps"))["verdict"]
+            except UsageError as error:  # torch may still be writing one.
+                raise AssertionError from error
+            assert (verdict["state"], verdict["ranks"], verdict["cause"]) == ("hung", ranks, cause)
+            assert words in " ".join([verdict["summary"], *verdict["evidence"]])
+            return verdict
 
         return eventually(check, PATIENCE, interval=0.25)
 
@@ -76,7 +97,7 @@ def start(services, tmp_path):
 
     def start(name):
         print(name, tmp_path, file=launcher.stdin, flush=True)
-        return Job(exporter, [int(pid) for pid in launcher.stdout.readline().split()])
+        return Job(exporter, [int(pid) for pid in launcher.stdout.readline().split()], tmp_path)
 
     return start
 
@@ -88,6 +109,7 @@ def test_the_stuck_rank_stays_named_through_the_watchdogs_timeout(start):
     os.kill(job.pids[1], signal.SIGTERM)  # As torchrun then does.
     eventually(lambda: job.json()["ranks"][1]["process_state"] == "killed")
     assert job.faults[-2:] == [("hung", [1], "compute"), ("failed", [1], "compute")]
+    job.dumps_say([1], "compute", "rank 0 reached all_reduce #")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +137,37 @@ def test_a_late_rank_is_named_with_its_true_lateness(start, name, rank, cause, l
     ],
 )
 def test_a_stuck_rank_is_named(start, name, ranks, cause, words):
-    start(name).settles_on("hung", ranks, cause, words)
+    job = start(name)
+    job.settles_on("hung", ranks, cause, words)
+    if name in ("pipeline_with_a_stuck_stage", "ddp_with_a_stuck_gpu"):
+        job.ask_for_dumps()
+        job.dumps_say(ranks, cause)
+
+
+def test_a_rank_that_never_joins_is_named(start):
+    start("never_joins").settles_on("hung", [1], "rendezvous", "is in sleep_for_ever")
+
+
+def test_forward_passes_are_work_and_a_host_that_only_waits_for_its_gpu_is_not(start):
+    job = start("estimates_the_loss_alone")
+
+    def has_worked_for_long():
+        return job.json()["ranks"][0]["paused_work_seconds"] > HANG_AFTER + 1
+
+    eventually(has_worked_for_long, PATIENCE, interval=0.25)
+    assert "hung" not in [state for state, _, _ in job.faults]
+    (job.folder / "enough").touch()
+    job.settles_on("hung", [0], "compute", "is stuck in estimate_loss")
+
+
+def test_a_skipped_backward_pass_is_traced_to_its_step(rig, start):
+    emulator_only(rig, "what NCCL does with unlike collectives is undefined")
+    start("skips_a_backward_pass").settles_on("hung", [1], "mismatch", "backward pass in step 16")
+
+
+def test_a_rank_that_runs_out_of_gpu_memory_is_named_with_the_line(start):
+    job = start("out_of_gpu_memory").settles_on("failed", [1], "oom", "it had reserved")
+    assert job["verdict"]["location"]["file"].endswith("faulty_jobs.py")
 
 
 def emulator_only(rig, reason):
@@ -131,7 +183,11 @@ def test_a_skipped_collective_is_a_mismatch_at_the_one_that_the_watchdog_would_n
 def test_unlike_sizes_are_a_mismatch_though_the_hosts_have_issued_more(rig, start):
     emulator_only(rig, "what NCCL does with unlike collectives is undefined")
     words = "rank 1 called all_reduce of 2000000 bytes"
-    start("different_sizes").settles_on("hung", [], "mismatch", words)
+    job = start("different_sizes")
+    job.settles_on("hung", [], "mismatch", words)
+    job.ask_for_dumps()
+    verdict = job.dumps_say([], "mismatch", words)
+    assert verdict["location"]["function"] == "different_sizes"
 
 
 def test_a_rank_that_skips_a_collective_and_finishes_is_a_mismatch(start):

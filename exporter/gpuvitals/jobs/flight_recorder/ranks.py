@@ -23,6 +23,7 @@ from gpuvitals.util.text import printable
 
 _Members = Annotated[list[Annotated[int, Meta(ge=0, lt=MAX_RANKS)]], Meta(max_length=MAX_RANKS)]
 _Sizes = Annotated[list[Annotated[list[Count], Meta(max_length=64)]], Meta(max_length=1024)]
+_PROBE_FOLDER = "gpuvitals/probe/"  # A job that was watched has its hooks on the stack.
 _ELEMENT_BYTES = {
     **dict.fromkeys(("Byte", "Char", "Bool", "Float8_e4m3fn", "Float8_e5m2"), 1),
     **dict.fromkeys(("Half", "BFloat16", "Short"), 2),
@@ -190,6 +191,7 @@ def _stack(entry: Entry) -> Stack:
     if not isinstance(entry.frames, list | None):
         raise ValueError("an entry's frames are not a list")
     frames = convert((entry.frames or [])[:MAX_FRAMES], list[_Frame], strict=False)
+    frames = [frame for frame in frames if _PROBE_FOLDER not in frame.filename]
     return tuple(
         Frame(printable(f.filename[-256:]), f.line, printable(f.name, 128)) for f in frames
     )

@@ -141,7 +141,7 @@ class JobWatch:
         return structs.replace(
             rank,
             pace=tracker.update(now, records, job.strides.get(rank.rank, 1)),
-            longest_pause_seconds=tracker.longest_pause(rank),
+            longest_pause_seconds=_longest_pause(rank, tracker),
             costs=self._costs[rank.rank].update(now, totals, records, rank.gpu_busy_ratio),
         )
 
@@ -158,7 +158,10 @@ class JobWatch:
         )
 
     def _read_rosters(self, job: LocalJob) -> None:
-        """Ranks read the store at different moments, so the fullest roster is the newest."""
+        """Ranks read the store at different moments, so the fullest roster is the newest.
+
+        Of two as full, the later one counts: a candidate may have stood in the wrong place.
+        """
         rosters = frozenset(data for data in job.rosters if data)
         if rosters == self._rosters:
             return
@@ -168,7 +171,7 @@ class JobWatch:
             except ValueError:
                 self._bad_rosters += 1
             else:
-                self._roster = max(self._roster, found, key=lambda r: (r.size, r.dropped))
+                self._roster = max(found, self._roster, key=lambda r: (r.size, r.dropped))
         self._rosters = rosters
         interval = self._settings.sample_interval
         self._peers = {n: self._peers.get(n) or Peer(n, interval) for n in self._roster.nodes}
@@ -206,7 +209,14 @@ class JobWatch:
             ranks, stall = (*local, *remote), self._result[0].stall
             losses = self._account(ranks, previous, now)
             judgement = judge(
-                ranks, job.world_size, self._rules, previous, vanished, stall, losses=losses
+                ranks,
+                job.world_size,
+                self._rules,
+                previous,
+                vanished,
+                stall,
+                self._unarrived(seen),
+                losses,
             )
             if _is_settled(previous) and len(seen) < job.world_size and all(r.ended for r in local):
                 judgement = Judgement(previous)  # Exporters leave with a job, but this stands.
@@ -215,6 +225,16 @@ class JobWatch:
             self._result = (judgement, remote, missing)
         finally:
             self._judging = False
+
+    def _unarrived(self, seen: set[int]) -> tuple[int, ...]:
+        """The ranks that are out of sight and have surely not come to the job's store."""
+        size = self._job.world_size
+        if len(seen) >= size or self._roster.size >= size:
+            return ()
+        listed = {rank for node in self._roster.nodes for rank in node.ranks}
+        unseen = tuple(rank for rank in range(size) if rank not in seen and rank not in listed)
+        # With no store to ask, any of several unseen ranks may be waiting like those in sight.
+        return unseen if (listed and not self._roster.dropped) or len(unseen) == 1 else ()
 
     def _account(self, ranks: Sequence[RankState], previous: Verdict, now: float) -> CurrentLosses:
         earlier, self._earlier_losses = self._earlier_losses, ()
@@ -244,6 +264,12 @@ class JobWatch:
         self._accounted_until = now
         gpus = {rank.gpu_uuid or rank.rank for rank in live}
         self._lost_seconds += elapsed * (verdict.lost_ratio or 0.0) * len(gpus)
+
+
+def _longest_pause(rank: RankState, tracker: StepStatsTracker) -> float:
+    """Work ends a pause as progress does. The probe also knows those from before we started."""
+    quiet = structs.replace(rank, idle_seconds=min([rank.idle_seconds, *rank.work_ages.values()]))
+    return max(tracker.longest_pause(quiet), rank.signals.get("longest_pause_seconds", 0.0))
 
 
 def _is_settled(verdict: Verdict) -> bool:

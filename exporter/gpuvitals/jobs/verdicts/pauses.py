@@ -89,7 +89,8 @@ def long_operation(graph: WaitGraph, others: OtherRanks) -> str | None:
         return None
     if others.finished and not graph.waiting:
         return f"other ranks have finished, and {who(live[0])} goes on{location(live[0].stack)}"
-    if others.never_seen and not (others.vanished or working):
+    never_came = others.unarrived and not any(rank.steps for rank in live)
+    if others.never_seen and not (others.vanished or working or never_came):
         return "every rank in sight waits, perhaps for a busy one that is out of sight"
     return None
 

@@ -14,7 +14,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, field
 
-from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS
+from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS, MAX_STEP_SHAPES
 
 MAX_FRAMES = 64
 MAX_WAITS = 24
@@ -22,7 +22,6 @@ MAX_LINK_FAULTS = 4
 MAX_COSTS = 128
 UNTIMED = -1
 MAX_PLACES = 48
-MAX_STEP_SHAPES = 16
 MAX_XIDS = 4
 _SILENT_SECONDS = 2.0  # This is eight missed heartbeats.
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from gpuvitals.demo import stacks
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
 from gpuvitals.probe.formats import layout
@@ -85,7 +86,8 @@ def _training_gpus(devices: Sequence[Device]) -> list[Device]:
 class _Job:
     def __init__(self, folder: str, gpus: list[Device], began_at: float) -> None:
         self._random = random.Random(0)
-        self._now = round(began_at * 1e9)
+        self._now = self._sampled_at = round(began_at * 1e9)
+        self._straggler = min(STRAGGLER, len(gpus) - 1)
         self._uuids = [gpu.uuid for gpu in gpus]
         self._pages = [self._page(folder, rank, gpu) for rank, gpu in enumerate(gpus)]
         for page in self._pages:
@@ -95,6 +97,10 @@ class _Job:
         self._now = max(self._now, now - _MAX_CATCH_UP)
         while self._pages and self._now + 2 * _COMPUTE < now:
             self._step()
+            if self._now - self._sampled_at >= stacks.BATCH_NANOSECONDS:
+                self._sampled_at = self._now
+                for rank, page in enumerate(self._pages):
+                    stacks.write_samples(page, rank == self._straggler, self._now)
         for page in self._pages:
             page.heartbeat(now)
 
@@ -140,7 +146,7 @@ class _Job:
 
     def _step(self) -> None:
         size = len(self._pages)
-        slow = min(STRAGGLER, size - 1)
+        slow = self._straggler
         waits = [
             self._about(_SLOW_LOADER, 0.15) if rank == slow else self._about(_LOADER, 0.6)
             for rank in range(size)

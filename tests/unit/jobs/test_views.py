@@ -188,3 +188,4 @@ def test_the_simulated_job_runs_in_the_simulated_processes_and_has_a_straggler(s
     assert placed == [(gpu.uuid, gpu.processes[0].pid) for gpu in devices[: demo.RANKS]]
     verdict = job.view.verdict
     assert (verdict.state, verdict.ranks, verdict.cause) == ("straggler", (4,), "dataloader")
+    assert verdict.location == ("/simulated/data.py", 88, "decode_image")

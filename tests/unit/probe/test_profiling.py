@@ -117,6 +117,11 @@ def test_deep_in_a_library_the_jobs_own_frames_are_still_kept():
     assert (len(names), names[0], names[-2:]) == (MAX_FRAMES, "level0", ["fit", "main"])
 
 
+def test_a_function_that_the_compiler_has_split_keeps_its_name():
+    stack = stack_of("<string>", "/job/torch_dynamo_resume_in_forward_at_13.py")
+    assert seen(stack)[1] == ["forward"]
+
+
 def test_a_loaders_frames_end_at_its_fetcher_and_waiting_for_workers_is_not_loading():
     loop = (f"{TORCH}/utils/data/dataloader.py", "/job/train.py")
     fetching = stack_of("/job/decode.py", f"{TORCH}/utils/data/_utils/fetch.py", *loop)
@@ -161,8 +166,9 @@ def test_a_native_call_that_needs_a_tensors_value_is_a_wait_for_the_gpu(statemen
 
     Native.result = 1.0 if "float" in statement else True
     scope = {"x": Native()}
-    exec(statement, scope)
-    exec(f"def step(x):\n {statement}\nfor _ in range(50): step(x)", scope)  # Python quickens it.
+    # Python quickens a function that runs often.
+    for source in (statement, f"def step(x):\n {statement}\nfor _ in range(50): step(x)"):
+        exec(compile(source, "/job/train.py", "exec"), scope)
     assert found == {(True, waits), (False, False)}
 
 

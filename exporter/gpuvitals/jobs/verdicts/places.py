@@ -34,7 +34,7 @@ _PART_OF_EXCESS = 0.6
 _HARDLY_EVER = 0.1  # The reference's share, as a part of the rank's own.
 _LEAST_SHARE = 0.02
 _PART_OF_LOSS = 0.25  # A place that explains less, such as rank 0's logging, is not the reason.
-_ENOUGH_SAMPLES = 25
+_ENOUGH_SAMPLES = 20
 _MOSTLY = 0.75
 # By state. The others, such as the garbage collector, slow a rank wherever it happens to be.
 _CAUSES_WITH_A_PLACE = {
@@ -172,10 +172,15 @@ class _Search:
         return self._best(places, now, usual)
 
     def _largest(self, tallies: list[Tally]) -> _Finding | None:
-        """Where most of the time goes: the test is against a thread that does nothing."""
+        """Where the busiest loaders spend most. The reference is a thread that does nothing."""
+        most = max(map(_busy_share, tallies), default=0.0)
+        tallies = [tally for tally in tallies if _busy_share(tally) >= _PART_OF_EXCESS * most]
         now = _shares(tallies, RECENT)
         places = [place for place in _places(tallies) if self._matters(now.of(_key(place)))]
-        return self._best(places, now, _Shares(now.total, Counter()))
+        for shares in (now, _shares(tallies, LONG)):
+            if max(shares.counts.values(), default=0) >= _ENOUGH_SAMPLES:
+                return self._best(places, shares, _Shares(shares.total, Counter()))
+        return None
 
     def _matters(self, excess: float) -> bool:
         return excess >= max(_LEAST_SHARE, _PART_OF_LOSS * self._lost)
@@ -233,6 +238,11 @@ def _likelihood_ratio(hits: int, total: int, usual_hits: int, usual_total: int) 
 
     apart = log_likelihood(hits, total) + log_likelihood(usual_hits, usual_total)
     return 2 * (apart - log_likelihood(hits + usual_hits, total + usual_total))
+
+
+def _busy_share(tally: Tally) -> float:
+    busiest = max((place.samples.recent for place in tally.places), default=0)
+    return busiest / max(tally.samples.recent, 1)
 
 
 def _has_workers(profiles: Collection[Profile]) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import os
+import re
 import sys
 from enum import Enum
 from types import CodeType
@@ -17,6 +18,8 @@ _PYTHON_FOLDER = os.path.dirname(os.__file__) + os.sep
 _OWN_FRAMES_KEPT = 2  # However deep in a library the thread is.
 # Their lines are also lines of the function around them.
 _EXPRESSIONS = frozenset(("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"))
+# torch.compile gives the rest of a function this name after a graph break.
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")
 
 # Files of torch, from its own folder.
 _FETCHER = "utils/data/_utils/fetch.py"
@@ -93,7 +96,7 @@ class Sites:
                 kept.append(position)
                 if len(kept) == MAX_FRAMES:
                     break
-        return tuple(frame_at(code, line) for code, _, line in kept or stack[:1])
+        return tuple(_describe(code, line) for code, _, line in kept or stack[:1])
 
     def _in_torch(self, code: CodeType, files: str | tuple[str, ...]) -> bool:
         file, folder = code.co_filename, self._torch_folder
@@ -102,13 +105,18 @@ class Sites:
     def _find_origin(self, file: str) -> _Origin:
         if file.startswith(self._torch_folder):
             return _Origin.TORCH
-        if file.startswith((_PROBE_FOLDER, "<frozen")):
+        if file.startswith((_PROBE_FOLDER, "<frozen", "<string>")):
             return _Origin.PYTHON
         if file.startswith(_PYTHON_FOLDER) and "-packages/" not in file:
             return _Origin.PYTHON
         # Code that a compiler has generated is in no file of the job's.
         generated = file.startswith("<eval_with_key>") or "/torchinductor_" in file
         return _Origin.TORCH if generated else _Origin.LIBRARY if is_library(file) else _Origin.OWN
+
+
+def _describe(code: CodeType, line: int | None) -> Frame:
+    file, number, function = frame_at(code, line)
+    return file, number, _RESUMED.sub(r"\1", function)
 
 
 def _reads_a_tensor(code: CodeType, instruction: int) -> bool:

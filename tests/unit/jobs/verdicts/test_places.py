@@ -93,8 +93,8 @@ def test_what_only_the_late_rank_runs_is_named_with_its_line_caller_and_shares()
     hits = next(place.samples.recent for place in share if place.frame.function == "augment")
     assert verdict.location == Frame("/job/train.py", 11, "augment")
     assert verdict.evidence == (
-        f"rank 1 is in augment (train.py:11), called from main (train.py:19), in {hits / 80:.0%} of "
-        "80 stack samples, against 0% on ranks 0, 2",
+        f"rank 1 is in augment (train.py:11), called from main (train.py:19), in {hits / 80:.0%} "
+        "of 80 stack samples, against 0% on ranks 0, 2",
     )
 
 
@@ -222,6 +222,16 @@ def test_a_late_loader_is_looked_for_in_its_workers(peers):
 def test_starved_ranks_get_the_place_where_their_loaders_spend_most(thread, workers):
     ranks = [Rank(n).runs(20, thread, workers) for n in range(2)]
     assert placed(slow("dataloader"), *ranks).location.function == "decode"
+
+
+def test_loaders_that_keep_up_do_not_hide_where_the_slow_one_is():
+    own, peers = {FORWARD: 7, DECODE: 3, CROP: 0.5}, {FORWARD: 7, WAIT: 3, CROP: 1}
+    found = Counter()
+    for seed in SEEDS:
+        ranks = [Rank(n, seed).runs(30, peers if n else own) for n in range(8)]
+        location = placed(slow("dataloader"), *ranks).location
+        found[location and location.function] += 1
+    assert found["decode"] >= 0.9 * len(SEEDS)
 
 
 def test_a_slowdown_gets_the_function_whose_share_grew_however_long_ago():

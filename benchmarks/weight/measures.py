@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from benchmarks.process_tree import cpu_seconds, pss_mebibytes
 from benchmarks.weight.exporters import AS_PROMETHEUS, REQUEST, count_series
+from benchmarks.weight.nodes import GPUS
 
 SCRAPE_INTERVAL = 15
 _WARM_UP_SECONDS = 5
+_COUNTED_SECONDS = 30  # All but the fixed readings are due within this time.
 _DICE = random.Random(0)
 
 
@@ -23,6 +25,7 @@ class Result:
     series: int = 0
     cpu_per_minute: float = 0
     mebibytes: float = 0
+    nvml_calls: float = 0
 
     def figures(self):
         return {
@@ -33,6 +36,7 @@ class Result:
             "Repeated scrape, p50 (ms)": statistics.median(self.repeated) * 1e3,
             "Repeated scrape, p99 (ms)": statistics.quantiles(self.repeated, n=100)[98] * 1e3,
             "CPU (s per minute)": self.cpu_per_minute,
+            "NVML calls for each GPU and second": self.nvml_calls,
             "Memory, PSS (MiB)": self.mebibytes,
             "Start to first good scrape (s)": statistics.median(self.starts),
         }
@@ -45,6 +49,8 @@ def measure(kinds, node, seconds):
         for kind, result in zip(kinds, results, strict=True):
             with kind(node) as exporter:
                 result.starts.append(exporter.start_seconds)
+    for kind, result in zip(kinds, results, strict=True):
+        result.nvml_calls = _nvml_calls(kind, node)
     with ExitStack() as stack:
         running = [stack.enter_context(kind(node)) for kind in kinds]
         node.attach_websockets(running[0].port)
@@ -62,6 +68,15 @@ def measure(kinds, node, seconds):
             result.mebibytes = pss_mebibytes(exporter.process.pid)
         node.check_seen(running[0].scrape()[1])
     return results
+
+
+def _nvml_calls(kind, node):
+    """The stand-in cannot tell who calls it, so here each exporter runs alone."""
+    with kind(node):
+        time.sleep(_WARM_UP_SECONDS)
+        before, began = node.standin.call_count(), time.monotonic()
+        time.sleep(_COUNTED_SECONDS)
+        return (node.standin.call_count() - before) / (time.monotonic() - began) / GPUS
 
 
 def _cpu(pairs, seconds):

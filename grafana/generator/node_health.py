@@ -49,7 +49,7 @@ def errors() -> list[Line]:
             table(
                 "Memory errors",
                 "ECC errors since the driver was loaded, and rows taken out of use for good. "
-                "A pending remap needs a GPU reset; a failed one needs a new board.",
+                "A pending remap needs a GPU reset; a Yes in a later column needs a new board.",
                 "gpu",
                 [
                     Column("Uncorrected", per_gpu("ecc_errors_total", 'kind="uncorrected"')),
@@ -57,6 +57,8 @@ def errors() -> list[Line]:
                     Column("Rows remapped", f"sum by (gpu) ({remapped})"),
                     Column("Remap pending", per_gpu("row_remap_pending"), words=YES_OR_NO),
                     Column("Remap failed", per_gpu("row_remap_failed"), words=YES_OR_NO),
+                    Column("Beyond repair", per_gpu("memory_unrepairable"), words=YES_OR_NO),
+                    Column("SRAM over limit", per_gpu("sram_threshold_exceeded"), words=YES_OR_NO),
                 ],
                 empty="These boards report no ECC",
             )
@@ -71,6 +73,11 @@ def links() -> list[Line]:
     def in_range(name: str) -> str:
         return f"sum by (gpu) ({increase(m(name))})"
 
+    link_errors = rate(m("nvlink_link_errors_total"))
+    link_counts = f"max by (gpu, link, kind) ({m('nvlink_link_errors_total')})"
+    link_up = f"min by (gpu, link) ({m('nvlink_link_up')})"
+    changes = f"max by (gpu, link) (changes({m('nvlink_link_up')}[$__range]))"
+    eventful = f"on (gpu, link) ({changes} > 0 or {link_counts})"
     per_second = units.BytesPerSecondSI
     return [
         [
@@ -102,6 +109,25 @@ def links() -> list[Line]:
                     Column("NVLink errors", in_range("nvlink_errors_total")),
                 ],
             )
+        ],
+        [
+            graph(
+                "Errors on each NVLink",
+                "Only links that have had an error. A sound link corrects a few.",
+                units.CountsPerSecond,
+                {EACH + " link {{link}} {{kind}}": f"max by (gpu, link, kind) ({link_errors})"},
+            ).no_value("No NVLink has had an error"),
+            table(
+                "NVLinks that changed or had errors",
+                "Changes of state are those of the time range, and errors those since a reset.",
+                "gpu, link",
+                [
+                    Column("Down", f"1 - {link_up} and {eventful}", words=YES_OR_NO),
+                    Column("Changes", f"{changes} and {eventful}"),
+                    Column("Errors", f"sum by (gpu, link) ({link_counts})"),
+                ],
+                empty="No NVLink changed or had an error",
+            ),
         ],
     ]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuvitals.devices.capture import format as capture_format
 from gpuvitals.devices.capture.memory_file import MemoryFile
+from gpuvitals.devices.health.xid_catalogue import words_for
 from gpuvitals.devices.model import Device, Driver
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.devices.nvml.client import WorkerSpec
@@ -35,8 +36,10 @@ class ReplayedNode:
 
 
 def _as_kernel_log(capture: capture_format.Capture) -> bytes:
-    return "".join(
-        f"NVRM: Xid (PCI:{address.removesuffix('.0')}): {code}, replayed\n"
-        for address, codes in capture.xids.items()
-        for code in codes
-    ).encode()
+    lines = []
+    for address, codes in capture.xids.items():
+        severities = capture.xid_severities.get(address, {})
+        for code in codes:
+            words = words_for(code, severities.get(str(code), ""))
+            lines.append(f"NVRM: Xid (PCI:{address.removesuffix('.0')}): {code}, replayed{words}\n")
+    return "".join(lines).encode()

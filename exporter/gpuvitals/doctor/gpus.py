@@ -8,7 +8,7 @@ from gpuvitals.devices.cuda.monitor import NOT_VISIBLE, CudaMonitor
 from gpuvitals.devices.health.model import HealthReason
 from gpuvitals.devices.model import Device, Driver, SourceState
 from gpuvitals.devices.node import LocalNode
-from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, OUT_OF_RANGE
+from gpuvitals.devices.nvml.messages import NOT_SUPPORTED, OUT_OF_RANGE, PID_NAMESPACE
 from gpuvitals.doctor.findings import Finding, broken, note, ok, warning
 from gpuvitals.doctor.node import check_node
 from gpuvitals.node.monitor import live_node_monitor
@@ -34,8 +34,16 @@ _HEALTH_REMEDIES = {
     "power_brake": "Check the power supplies and their feeds.",
     "hardware_slowdown": "Check the cooling and the power supplies.",
     "fabric_unhealthy": "Check that nvidia-fabricmanager runs, in the driver's version.",
-    "row_remap_failed": "Take the GPU out of service and contact the vendor.",
+    **dict.fromkeys(
+        ("row_remap_failed", "memory_unrepairable", "sram_threshold_exceeded"),
+        "Take the GPU out of service and contact the vendor.",
+    ),
 }
+# The details of these end in a remedy of their own.
+_WITH_A_REMEDY = (
+    *("critical_xid", "warning_xid", "nvlink_down", "nvlink_errors", "memory_worn"),
+    *("pcie_narrow", "pcie_slow", "pcie_errors"),
+)
 _CUDA_REMEDY = (
     "Check that libcuda.so.1 is installed and nvidia_uvm is loaded; a container needs "
     "NVIDIA_DRIVER_CAPABILITIES=compute,utility. --cuda.memory=off does without CUDA."
@@ -104,7 +112,10 @@ def _gpu(device: Device, told: dict[tuple[str, ...], str], cuda_works: bool) -> 
     if not device.nvml.available:
         yield _fault(f"{subject} {device.pci_bus_id}".strip(), device.nvml)
         return
-    yield ok(subject, f"{device.name}, {device.uuid}, {len(device.readings)} readings")
+    summary = f"{device.name}, {device.uuid}, {len(device.readings)} readings"
+    if links := device.nvlinks:
+        summary += f", {sum(link.up for link in links)} of {len(links)} NVLinks up"
+    yield ok(subject, summary)
     for ailment in device.health.reasons if device.health else ():
         yield _ailment(subject, ailment)
     if cuda_works and device.cuda is NOT_VISIBLE:
@@ -120,6 +131,7 @@ def _gpu(device: Device, told: dict[tuple[str, ...], str], cuda_works: bool) -> 
     for reason, text, remedy in (
         ("no_permission", "refused", "Run as root. In MIG mode, a container needs more privilege."),
         (OUT_OF_RANGE, "impossible values dropped", _REPORT),
+        (PID_NAMESPACE, "hidden by this pid namespace", "Use `hostPID` or `--pid=host`."),
         ("driver_error", "the driver failed to read", f"Check `dmesg`. {_REPORT}"),
     ):
         if keys := absent(reason):
@@ -128,6 +140,6 @@ def _gpu(device: Device, told: dict[tuple[str, ...], str], cuda_works: bool) -> 
 
 def _ailment(subject: str, reason: HealthReason) -> Finding:
     text, remedy = reason.detail, _HEALTH_REMEDIES.get(reason.code, _RESET)
-    if reason.code.endswith("_xid") or reason.code.startswith("pcie_"):  # It has its own remedy.
+    if reason.code in _WITH_A_REMEDY:
         text, _, remedy = reason.detail.partition(". ")
     return (broken if reason.state == "failed" else warning)(subject, text, remedy)

@@ -67,7 +67,7 @@ def _faults(device: Device, job: Job, now: float, running: bool) -> Iterator[Gpu
             from gpuvitals.devices.health.xid_catalogue import describe  # It is seldom needed.
 
             at = round(xid.last_seen_at * 1e3)
-            yield GpuFaultJson(at, f"XID {xid.code}", describe(xid.code).meaning)
+            yield GpuFaultJson(at, f"XID {xid.code}", describe(xid.code, xid.severity).meaning)
     if running and device.health:
         for reason in device.health.reasons:
             if "xid" not in reason.code:

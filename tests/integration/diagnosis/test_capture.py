@@ -51,6 +51,7 @@ def facts(device):
         "absent": dict(sorted(device.absent.items())),
         "health": device.health and sorted(reason.code for reason in device.health.reasons),
         "xids": [[xid.code, xid.count] for xid in device.xids],
+        "nvlinks": [[each.link, each.up, each.errors] for each in device.nvlinks],
         "processes": sorted(
             ([p.memory_bytes, p.gpu_instance] for p in device.processes or ()), key=repr
         ),
@@ -129,6 +130,12 @@ def test_faults_are_captured_and_happen_again_in_the_replay(capture, tmp_path):
     kmsg.write_text(f"NVRM: Xid (PCI:{driver.gpus[4].pci_bus_id[4:-2]}): 119, name=secret\n")
     with kmsg.open("a") as log:
         log.write("NVRM: Xid (PCI:0000:ff:00): 79, a GPU that went long ago\n")
+        for code, text in (
+            (145, "RLW_RXPIPE Nonfatal XC0 i0 Link 02 (0x4)"),
+            (149, "NETIR Fatal XC0 i0 Link 03 (0x0)"),
+            (154, "GPU recovery action changed from 0x3 (Drain P2P) to 0x0 (None)"),
+        ):
+            log.write(f"NVRM: Xid (PCI:{driver.gpus[4].pci_bus_id[4:-2]}): {code}, {text}\n")
     path = capture(driver, f"--path.kmsg={kmsg}")
     assert "secret" not in path.read_text()
     calls = json.loads(path.read_text())["calls"]
@@ -143,7 +150,8 @@ def test_faults_are_captured_and_happen_again_in_the_replay(capture, tmp_path):
     assert replay.stray_xids["00000000:FF:00.0"][0].code == 79
     assert devices[0].name == "\N{REPLACEMENT CHARACTER}H100"
     assert devices[0].absent["temperature_celsius"] == "out_of_range"
-    assert devices[4].xids[0].code == 119
+    severities = {xid.code: xid.severity for xid in devices[4].xids}
+    assert severities == {119: "", 145: "application", 149: "critical", 154: "application"}
 
 
 @pytest.mark.slow
@@ -183,7 +191,7 @@ def test_each_committed_capture_still_reads_as_it_did(path, request):
     for device, expected in zip(found, json.loads(golden.read_text()), strict=True):
         for part in ("readings", "absent"):
             device[part] = {key: device[part].get(key) for key in expected[part]}
-        assert device == expected
+        assert {key: device[key] for key in expected} == expected
 
 
 @pytest.mark.slow

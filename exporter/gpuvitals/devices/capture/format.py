@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -43,6 +43,8 @@ class Capture(NamedTuple):
     calls: Mapping[str, Mapping[str, Outcome]]  # By subject ("gpu0"), then call ("nvmlX(1)").
     xids: Mapping[str, Sequence[int]]  # By PCI address, which a lost GPU still has.
     made_with: Mapping[str, str]
+    # Where an XID's line in the kernel log gave its severity: by PCI address, then by code.
+    xid_severities: Mapping[str, Mapping[str, str]] = {}
 
 
 class _File(msgspec.Struct):
@@ -52,11 +54,13 @@ class _File(msgspec.Struct):
     version: int
     made_with: Mapping[str, str] = {}
     xids: Mapping[str, Any] = {}
+    xid_severities: Mapping[str, Any] = {}
     calls: Mapping[str, Any] = {}
 
 
 _XidCode = Annotated[int, msgspec.Meta(ge=0, le=9999)]
 _XidCodes = Annotated[list[_XidCode], msgspec.Meta(max_length=MAX_XIDS)]
+_Severities = dict[str, Literal["critical", "warning", "application"]]
 _NvmlError = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -109,11 +113,14 @@ def parse(data: bytes) -> Capture:
     try:
         file = msgspec.convert(document, _File)
     except msgspec.ValidationError as error:
-        key = next(key for key in ("made_with", "xids", "calls") if key in str(error))
+        key = next(
+            key for key in ("made_with", "xids", "xid_severities", "calls") if key in str(error)
+        )
         holding = " that holds only text" if key == "made_with" else ""
         raise ValueError(f"{key} must be a JSON object{holding}") from None
     _check_entries(file)
-    return Capture(file.calls, file.xids, file.made_with)
+    _check_xids(file)
+    return Capture(file.calls, file.xids, file.made_with, file.xid_severities)
 
 
 def _check_entries(file: _File) -> None:
@@ -127,6 +134,12 @@ def _check_entries(file: _File) -> None:
                 raise ValueError(f"{subject}, {call:.100}: {problem}")
     if FIRST_CALL not in file.calls.get(DRIVER, {}):
         raise ValueError(f"the capture lacks the driver's answer to {FIRST_CALL}")
+
+
+def _check_xids(file: _File) -> None:
+    for address, severities in file.xid_severities.items():
+        if not _fits(severities, _Severities):
+            raise ValueError(f"xid_severities of {address!r:.100} must map codes to severities")
     for address, codes in file.xids.items():
         if not PCI_ADDRESS.fullmatch(address):
             raise ValueError(f"xids names {address!r:.100}, not an address like 00000000:3B:00.0")

@@ -22,6 +22,7 @@ from gpuvitals.devices.capture.format import (
 )
 from gpuvitals.devices.capture.masking import masked
 from gpuvitals.devices.capture.memory_file import MemoryFile
+from gpuvitals.devices.health.model import Xid
 from gpuvitals.devices.model import Device, Driver, SourceState
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.devices.nvml.client import WorkerSpec
@@ -43,7 +44,17 @@ def record(settings: Settings) -> tuple[Capture, Driver, tuple[Device, ...]]:
             driver, devices = _sample_until_settled(node, settings.sample_timeout)
             hung_if_before = time.monotonic() - settings.sample_timeout
         calls = _last_outcomes(journal.read(), hung_if_before, _states(driver, devices))
-    return masked(Capture(calls, _xids(driver, devices), _made_with())), driver, devices
+    xids = _xids(driver, devices)
+    codes = {
+        address: [x.code for x in each for _ in range(min(x.count, _MOST_REPEATS))][:MAX_XIDS]
+        for address, each in xids.items()
+    }
+    severities = {
+        address: given
+        for address, each in xids.items()
+        if (given := {str(xid.code): xid.severity for xid in each if xid.severity})
+    }
+    return masked(Capture(calls, codes, _made_with(), severities)), driver, devices
 
 
 def _sample_until_settled(node: LocalNode, timeout: float) -> tuple[Driver, tuple[Device, ...]]:
@@ -72,10 +83,10 @@ def _sample_until_settled(node: LocalNode, timeout: float) -> tuple[Driver, tupl
         time.sleep(_INTERVAL)
 
 
-def _xids(driver: Driver, devices: Sequence[Device]) -> dict[str, list[int]]:
+def _xids(driver: Driver, devices: Sequence[Device]) -> dict[str, tuple[Xid, ...]]:
     by_address = {**driver.stray_xids, **{device.pci_bus_id: device.xids for device in devices}}
     return {
-        address: [x.code for x in xids for _ in range(min(x.count, _MOST_REPEATS))][:MAX_XIDS]
+        address: xids
         for address, xids in by_address.items()
         if xids and PCI_ADDRESS.fullmatch(address)
     }

@@ -163,6 +163,16 @@ def severity_in(line: bytes, code: int) -> str:
     return ""
 
 
+def words_for(code: int, severity: str) -> str:
+    """Returns the end of a line in which `severity_in` finds this severity, for a replay."""
+    if not severity:
+        return ""
+    if code == RECOVERY_ACTION_CHANGED:
+        action = {"critical": 1, "warning": 3}.get(severity, 0)
+        return f" action changed from 0x0 () to 0x{action} ()"
+    return f" {'Fatal' if severity == 'critical' else 'Nonfatal'} XC0 i0 Link -1"
+
+
 def lasts_until_reset(code: int, severity: str = "") -> bool:
     if code == RECOVERY_ACTION_CHANGED:  # The driver itself says for how long it asks.
         return False

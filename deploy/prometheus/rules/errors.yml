@@ -15,6 +15,23 @@ groups:
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscriticalxid
 
+      # This takes over when GpuVitalsCriticalXid ends.
+      - alert: GpuVitalsNotResetAfterXid
+        expr: |
+          max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="critical_xid"})
+          unless on (instance, gpu, uuid) (
+            gpuvitals_xid_info{severity="critical"}
+            and on (instance, gpu, uuid, xid) time() - gpuvitals_xid_last_timestamp_seconds < 900
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: A GPU still waits for its reset
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has not been reset since its critical XID.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsnotresetafterxid
+
       # A GPU that went before the exporter started is known only from the kernel log.
       - alert: GpuVitalsUnlistedGpuLost
         expr: max by (instance, pci_bus_id) (gpuvitals_xid_stray_errors_total{xid="79"}) > 0
@@ -74,6 +91,32 @@ groups:
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremapfailed
 
+      - alert: GpuVitalsMemoryBeyondRepair
+        expr: |
+          max by (instance, gpu, uuid, reason) (
+            gpuvitals_health_reason_info{reason=~"memory_unrepairable|sram_threshold_exceeded|memory_worn", state="failed"}
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: A GPU's memory is beyond repair
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} must be replaced: {{ $labels.reason }}.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsmemorybeyondrepair
+
+      - alert: GpuVitalsRepairPending
+        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="repair_pending"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A GPU needs a reset to replace a bad part
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses a bad memory channel or compute unit.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsrepairpending
+
       - alert: GpuVitalsResetRequired
         expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="reset_required"})
         for: 1m
@@ -121,6 +164,7 @@ groups:
           summary: A GPU has lost an NVLink
           description: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} has fewer links up than it had.
+            {{- range printf "min by (link) (gpuvitals_nvlink_link_up{instance=%q,uuid=%q}) == 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} Link {{ .Labels.link }} is down.{{ end }}
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkdown
 
@@ -145,5 +189,6 @@ groups:
           summary: A GPU's NVLinks keep reporting errors
           description: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} has had link errors for ten minutes.
+            {{- range printf "sum by (link) (increase(gpuvitals_nvlink_link_errors_total{instance=%q,uuid=%q}[5m])) > 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} They rise on link {{ .Labels.link }}.{{ end }}
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkerrors

@@ -126,6 +126,63 @@ tests:
               runbook: docs/alerts.md#gpuvitalsrowremappending
       - {alertname: GpuVitalsRowRemapPending, eval_time: 16m, exp_alerts: []}
 
+  - name: a critical XID is not followed by a reset for half an hour
+    interval: 1m
+    input_series:
+      - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="critical_xid", state="failed"}
+        values: 1x30 stale
+      - series: gpuvitals_xid_info{instance="node-a", gpu="1", uuid="GPU-1", xid="95", severity="critical"}
+        values: 1x40
+      - series: gpuvitals_xid_last_timestamp_seconds{instance="node-a", gpu="1", uuid="GPU-1", xid="95"}
+        values: 0x40
+    alert_rule_test:
+      - {alertname: GpuVitalsNotResetAfterXid, eval_time: 14m, exp_alerts: []}
+      - alertname: GpuVitalsNotResetAfterXid
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node-a, gpu: "1", uuid: GPU-1}
+            exp_annotations:
+              summary: A GPU still waits for its reset
+              description: "GPU 1 on node-a has not been reset since its critical XID."
+              runbook: docs/alerts.md#gpuvitalsnotresetafterxid
+      - {alertname: GpuVitalsNotResetAfterXid, eval_time: 32m, exp_alerts: []}
+
+  - name: worn memory is tolerated, and memory beyond repair is not
+    interval: 1m
+    input_series:
+      - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="memory_worn", state="degraded"}
+        values: 1x20
+      - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="sram_threshold_exceeded", state="failed"}
+        values: _x5 1x9 stale
+    alert_rule_test:
+      - {alertname: GpuVitalsMemoryBeyondRepair, eval_time: 4m, exp_alerts: []}
+      - alertname: GpuVitalsMemoryBeyondRepair
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node-a, gpu: "1", uuid: GPU-1, reason: sram_threshold_exceeded}
+            exp_annotations:
+              summary: A GPU's memory is beyond repair
+              description: "GPU 1 on node-a must be replaced: sram_threshold_exceeded."
+              runbook: docs/alerts.md#gpuvitalsmemorybeyondrepair
+      - {alertname: GpuVitalsMemoryBeyondRepair, eval_time: 16m, exp_alerts: []}
+
+  - name: a repair waits for a reset
+    interval: 1m
+    input_series:
+      - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="repair_pending", state="degraded"}
+        values: _x5 1x9 stale
+    alert_rule_test:
+      - {alertname: GpuVitalsRepairPending, eval_time: 7m, exp_alerts: []}
+      - alertname: GpuVitalsRepairPending
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node-a, gpu: "1", uuid: GPU-1}
+            exp_annotations:
+              summary: A GPU needs a reset to replace a bad part
+              description: "GPU 1 on node-a still uses a bad memory channel or compute unit."
+              runbook: docs/alerts.md#gpuvitalsrepairpending
+      - {alertname: GpuVitalsRepairPending, eval_time: 16m, exp_alerts: []}
+
   - name: a remap fails
     interval: 1m
     input_series:
@@ -200,6 +257,10 @@ tests:
     input_series:
       - series: gpuvitals_health_reason_info{instance="node-a", gpu="1", uuid="GPU-1", reason="nvlink_down"}
         values: _x5 1x9 stale
+      - series: gpuvitals_nvlink_link_up{instance="node-a", gpu="1", uuid="GPU-1", link="8"}
+        values: 1x20
+      - series: gpuvitals_nvlink_link_up{instance="node-a", gpu="1", uuid="GPU-1", link="9"}
+        values: 1x4 0x9 1x5
     alert_rule_test:
       - {alertname: GpuVitalsNvlinkDown, eval_time: 4m, exp_alerts: []}
       - alertname: GpuVitalsNvlinkDown
@@ -208,7 +269,7 @@ tests:
           - exp_labels: {severity: warning, instance: node-a, gpu: "1", uuid: GPU-1}
             exp_annotations:
               summary: A GPU has lost an NVLink
-              description: GPU 1 on node-a has fewer links up than it had.
+              description: GPU 1 on node-a has fewer links up than it had. Link 9 is down.
               runbook: docs/alerts.md#gpuvitalsnvlinkdown
       - {alertname: GpuVitalsNvlinkDown, eval_time: 16m, exp_alerts: []}
 
@@ -235,6 +296,10 @@ tests:
     input_series:
       - series: gpuvitals_nvlink_errors_total{instance="node-a", gpu="1", uuid="GPU-1", kind="replay"}
         values: 0 1x13 5+5x14 75x15
+      - series: gpuvitals_nvlink_link_errors_total{instance="node-a", gpu="1", uuid="GPU-1", link="2", kind="replay"}
+        values: _ 1x45
+      - series: gpuvitals_nvlink_link_errors_total{instance="node-a", gpu="1", uuid="GPU-1", link="7", kind="replay"}
+        values: _x15 4+5x14 74x15
     alert_rule_test:
       - {alertname: GpuVitalsNvlinkErrors, eval_time: 12m, exp_alerts: []}
       - alertname: GpuVitalsNvlinkErrors
@@ -243,6 +308,6 @@ tests:
           - exp_labels: {severity: warning, instance: node-a, gpu: "1", uuid: GPU-1}
             exp_annotations:
               summary: A GPU's NVLinks keep reporting errors
-              description: GPU 1 on node-a has had link errors for ten minutes.
+              description: GPU 1 on node-a has had link errors for ten minutes. They rise on link 7.
               runbook: docs/alerts.md#gpuvitalsnvlinkerrors
       - {alertname: GpuVitalsNvlinkErrors, eval_time: 37m, exp_alerts: []}

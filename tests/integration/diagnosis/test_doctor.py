@@ -98,7 +98,9 @@ def test_it_ends_when_the_whole_driver_hangs_and_still_checks_the_rest(doctor, t
 
 @pytest.mark.slow
 def test_each_sick_gpu_is_named_and_the_well_one_passes(doctor, tmp_path):
-    driver = StandIn(tmp_path / "driver", gpus=6)
+    driver = StandIn(tmp_path / "driver", gpus=8)
+    driver.set(6, nvlinks_down_mask=1 << 9)
+    driver.set(7, sram_threshold_exceeded=1)
     driver.fault("nvmlDeviceGetPowerUsage", gpu=1, hang="forever")
     driver.fault("nvmlDeviceGetMemoryInfo", gpu=2, error=15)
     driver.set(3, row_remap_failed=1)
@@ -115,6 +117,9 @@ def test_each_sick_gpu_is_named_and_the_well_one_passes(doctor, tmp_path):
     assert "vendor" in one(findings, "FAIL GPU 3")
     assert "temperature_celsius" in one(findings, "warn GPU 4: impossible values")
     assert one(findings, "FAIL GPU 5: XID 119")
+    assert "17 of 18 NVLinks up" in one(findings, "ok GPU 6")
+    assert one(findings, "warn GPU 6: NVLink 9 is down")
+    assert "vendor" in one(findings, "FAIL GPU 7: On-chip memory")
     assert one(findings, "FAIL GPU at 00000000:FF:00.0")
     assert "nvidia_uvm" in one(findings, "FAIL CUDA")
     assert one(findings, "ok kernel log").endswith("119")

@@ -113,8 +113,8 @@ def links() -> list[Line]:
         [
             graph(
                 "Errors on each NVLink",
-                "Only links that have had an error. A sound link corrects a few.",
-                units.CountsPerSecond,
+                "Each second, on links that have had an error. A sound link corrects a few.",
+                units.NoUnit,
                 {EACH + " link {{link}} {{kind}}": f"max by (gpu, link, kind) ({link_errors})"},
             ).no_value("No NVLink has had an error"),
             table(

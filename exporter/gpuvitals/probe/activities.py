@@ -24,7 +24,7 @@ class Activities:
 
     def _start(self, now: int) -> None:
         self.current = self._usual = "startup"
-        self.evaluated: weakref.ref[Any] | None = None  # The model that has left training mode.
+        self.evaluated: weakref.ref[Any] | None = None  # A layer that has left training mode.
         self.frozen_modules: deque[int] = deque(maxlen=_MAX_FROZEN_MODULES)  # By id.
         self._since = now
         self._totals = dict.fromkeys(ACTIVITIES, 0)

@@ -18,17 +18,17 @@ class Throughput:
         self._process, self._tensor = process, process.torch.Tensor
         self._counts = {"samples": UNKNOWN, "tokens": UNKNOWN}
         self._given: set[str] = set()  # Those that the job counts itself.
+        self._training_sampler = 0
         for unit in self._counts:
             process.signals[unit] = functools.partial(self._counts.__getitem__, unit)
 
     def add_batch(self, iterator: Any, batch: Any) -> None:
-        process = self._process
-        is_validation = process.has_optimizer and not process.torch.is_grad_enabled()
-        if is_validation or process.activities.current == "evaluation":
+        process, batch_sampler = self._process, torch_compat.batch_sampler(iterator)
+        if not self._is_for_training(batch_sampler):
             return
         if isinstance(batch, UserDict):  # As a tokenizer returns.
             batch = batch.data
-        sampler = _fields(torch_compat.batch_sampler(iterator))
+        sampler = _fields(batch_sampler)
         size = sampler.get("batch_size")
         if type(size) is int and "samples" not in self._given:
             # The last batch may be short, and the first dimension need not be the batch's.
@@ -41,6 +41,16 @@ class Throughput:
         shards = sampler.get("num_processes") or _fields(sampler.get("sampler")).get("num_replicas")
         if type(shards) is int and not self._given:
             process.data_parallel_size = shards
+
+    def _is_for_training(self, batch_sampler: object) -> bool:
+        process = self._process
+        if process.has_optimizer and not process.torch.is_grad_enabled():
+            return False
+        if process.activities.current != "evaluation":
+            self._training_sampler = id(batch_sampler)
+            return True
+        # The Trainer fetches its next batches before it puts the model back into training mode.
+        return batch_sampler is not None and id(batch_sampler) == self._training_sampler
 
     def add_given(self, unit: str, count: int, world_size: int) -> None:
         if unit not in self._given:  # This step's batches have been counted already.

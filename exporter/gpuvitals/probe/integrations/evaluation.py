@@ -24,30 +24,34 @@ class EvaluationIntegration(Integration):
             # `train` calls itself for every submodule, and only the outermost call matters.
             if is_compiling() or self._inside:
                 return original(model, mode)
+            layer = None if mode else guarded(self.part, self._layer_in_training, model)
             try:
                 self._inside = True
-                was_training = not mode and vars(model).get("training")
                 result = original(model, mode)
             finally:
                 self._inside = False
-            if activities.evaluated is not None:
+            if layer is not None:
+                guarded(self.part, activities.begin_evaluating, layer)
+            elif activities.evaluated is not None:
                 guarded(self.part, activities.check_evaluated)
-            if was_training:
-                guarded(self.part, self._left_training, model)
             return result
 
         return train
 
-    def _left_training(self, model: Any) -> None:
+    def _layer_in_training(self, model: Any) -> Any:
+        """One that can stand for the model. Lightning leaves the mode of DDP's wrapper wrong."""
         process = self.recorder.process
-        activities = process.activities
+        activities, frozen = process.activities, process.activities.frozen_modules
         if activities.is_starting or not (process.has_optimizer or process.backward_passes):
-            return
-        if activities.evaluated is not None or not process.on_training_thread():
-            return
-        if id(model) in activities.frozen_modules:
-            return
-        if any(parameter.requires_grad for parameter in model.parameters()):
-            activities.begin_evaluating(model)
-        else:  # A job may do this to a teacher in every step, and the search is slow.
-            activities.frozen_modules.append(id(model))
+            return None
+        if activities.evaluated or id(model) in frozen or not process.on_training_thread():
+            return None
+        is_trainable = False
+        for layer in model.modules():
+            if any(weight.requires_grad for weight in layer.parameters(recurse=False)):
+                is_trainable = True
+                if vars(layer).get("training"):
+                    return None if id(layer) in frozen else layer
+        if not is_trainable:  # A job may do this to a teacher in every step, and searching is slow.
+            frozen.append(id(model))
+        return None

@@ -56,7 +56,9 @@ def _xids(device: Device, since: float, until: float) -> tuple[str, ...]:
     from gpuvitals.devices.health.xid_catalogue import describe
 
     recent.sort(key=lambda xid: xid.last_seen_at)
-    return tuple(f"XID {xid.code}: {describe(xid.code).meaning}" for xid in recent[:MAX_XIDS])
+    return tuple(
+        f"XID {xid.code}: {describe(xid.code, xid.severity).meaning}" for xid in recent[:MAX_XIDS]
+    )
 
 
 def _fault(device: Device, since: float) -> str:
@@ -66,7 +68,7 @@ def _fault(device: Device, since: float) -> str:
         from gpuvitals.devices.health.xid_catalogue import describe
 
         for xid in recent:
-            if describe(xid.code).severity == "critical":
+            if describe(xid.code, xid.severity).severity == "critical":
                 return f"XID {xid.code}"
     codes = (reason.code for reason in device.health.reasons)
     return next((_FAULTS[code] for code in codes if code in _FAULTS), "")

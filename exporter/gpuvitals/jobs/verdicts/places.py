@@ -35,6 +35,7 @@ _HARDLY_EVER = 0.1  # The reference's share, as a part of the rank's own.
 _LEAST_SHARE = 0.02
 _PART_OF_LOSS = 0.25  # A place that explains less, such as rank 0's logging, is not the reason.
 _ENOUGH_SAMPLES = 20
+_SETTLED_SAMPLES = 40
 _MOSTLY = 0.75
 # By state. The others, such as the garbage collector, slow a rank wherever it happens to be.
 _CAUSES_WITH_A_PLACE = {
@@ -283,7 +284,9 @@ def _waits_longer(host: str, found: _Finding, theirs: str) -> str:
 def _only_waits(host: str, profiles: Collection[Profile]) -> _Answer:
     samples = sum(profile.thread.samples.recent for profile in profiles)
     waiting = min(sum(profile.waiting_for_gpu for profile in profiles), samples)
-    if samples < _ENOUGH_SAMPLES or waiting < _MOSTLY * samples:
+    # At first most samples are from before the fault, and a slow host would pass for a waiting one.
+    is_settled = any(profile.since_verdict >= _SETTLED_SAMPLES for profile in profiles)
+    if not (is_settled and samples and waiting >= _MOSTLY * samples):
         return _NO_ANSWER
     return None, (
         f"{host} waits for its GPU, so no line of code is named: in {waiting / samples:.0%} of "

@@ -44,10 +44,13 @@ class ProfileTracker:
         self._recent: Sequence[Batch] = ()
         self._earlier: Sequence[Batch] = ()
         self._quickest_step = float("inf")
-        self._steps = 0
+        self._steps = self._since_verdict = 0
+        self._was_asked = False
         self._profile: Profile | None = None
 
     def add(self, batches: Iterable[Batch]) -> None:
+        """Call at each sample, and then `profile` if the verdict needs it."""
+        was_asked, self._was_asked = self._was_asked, False
         for batch in batches:
             self._profile = None
             if batch.of_worker:
@@ -57,8 +60,10 @@ class ProfileTracker:
                 self._thread.append(batch)
                 self._move_windows(batch)
             self._steps = batch.steps
+            self._since_verdict = self._since_verdict + batch.samples if was_asked else 0
 
     def profile(self) -> Profile | None:
+        self._was_asked = True
         if self._profile is None and self._recent:
             thread = (self._recent, self._thread, self._earlier)
             since = self._recent[0].at
@@ -70,6 +75,7 @@ class ProfileTracker:
                 workers=_tally(workers, Activity.LOADING),
                 waiting_for_gpu=doing[Activity.WAITING_FOR_GPU],
                 waiting_for_workers=doing[Activity.WAITING_FOR_WORKERS],
+                since_verdict=self._since_verdict,
             )
         return self._profile
 

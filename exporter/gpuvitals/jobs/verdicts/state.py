@@ -206,6 +206,7 @@ class Profile(Struct, frozen=True, gc=False):
     workers: Tally = Tally()  # the loader workers' while they did
     waiting_for_gpu: Count = 0  # of the training thread's recent samples
     waiting_for_workers: Count = 0
+    since_verdict: Count = 0  # the training thread's samples since a verdict has called for them
 
 
 class LinkFault(Struct, frozen=True, gc=False):

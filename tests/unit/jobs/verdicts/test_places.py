@@ -199,9 +199,20 @@ def test_where_steps_are_long_a_fault_on_one_in_five_stays_named_between_its_tur
     ],
 )
 def test_a_host_that_waits_for_its_gpu_is_said_to_and_gets_no_line(own, cause):
-    verdict = placed(late(cause), Rank(0).runs(20, {LAST_ITEM: 1}), Rank(1).runs(20, own))
+    ranks = Rank(0), Rank(1)
+    for _ in range(10):
+        verdict = placed(late(cause), ranks[0].runs(2, {LAST_ITEM: 1}), ranks[1].runs(2, own))
     assert verdict.location is None
     assert "rank 1's host waits for its GPU" in verdict.evidence[0]
+
+
+def test_a_host_that_has_just_become_slow_is_not_said_to_wait_for_its_gpu():
+    for seed in SEEDS:
+        peer, own = (Rank(n, seed).runs(30, {LAST_ITEM: 1}) for n in range(2))
+        for _ in range(8):
+            own.runs(2, {LAST_ITEM: 6, AUGMENT: 4})
+            verdict = placed(late(), peer.runs(2, {LAST_ITEM: 1}), own)
+            assert "waits for its GPU" not in "".join(verdict.evidence)
 
 
 @pytest.mark.parametrize("peers", [{DECODE: 1, CROP: 1, IDLE: 8}, None])

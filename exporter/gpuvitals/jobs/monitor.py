@@ -19,6 +19,7 @@ from gpuvitals.util.text import printable
 if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory, Device
     from gpuvitals.jobs.peers.coordinator import Coordinator
+    from gpuvitals.jobs.peers.watch import JobWatch
     from gpuvitals.settings import Settings
     from gpuvitals.workloads.model import Owner
 
@@ -66,6 +67,9 @@ class JobMonitor:
             pages=len(registry.pages),
             pages_skipped=dict(registry.skipped),
         )
+
+    def watch_of(self, job_id: str) -> JobWatch | None:
+        return self._coordinator.watch_of(job_id) if self._coordinator else None
 
     def close(self) -> None:
         self._registry.close()

@@ -7,21 +7,29 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gpuvitals.devices.model import Device
 from gpuvitals.jobs.model import Job, ReportStatus, Training
-from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.json_api.report_records import ReportJson
+from gpuvitals.reports.carrying_on import carry_on
 from gpuvitals.reports.recorder import Recorder
 from gpuvitals.reports.verdict_log import VerdictLog
 from gpuvitals.settings import Settings
+
+if TYPE_CHECKING:
+    from gpuvitals.jobs.peers.watch import JobWatch
 
 log = logging.getLogger(__name__)
 
 HUNG_AFTER = 30.0
 _MAX_WAITING = 8  # While the folder hangs, only the latest samples are kept.
 _SECONDS_TO_CLOSE = 1.5
+
+
+class Monitor(Protocol):
+    def sample(self, devices: Sequence[Device]) -> Training: ...
+    def watch_of(self, job_id: str) -> JobWatch | None: ...
 
 
 class _Sample(NamedTuple):
@@ -32,7 +40,7 @@ class _Sample(NamedTuple):
 
 
 class ReportStage:
-    def __init__(self, settings: Settings, monitor: JobMonitor, simulated: bool = False) -> None:
+    def __init__(self, settings: Settings, monitor: Monitor, simulated: bool = False) -> None:
         self._state_dir, self._monitor = settings.state_dir, monitor
         self._earlier: deque[ReportJson] = deque()
         self._recorder = Recorder(settings, self._earlier.append, simulated=simulated)
@@ -51,7 +59,9 @@ class ReportStage:
             self._hand_over(sample)
         self._previous = sample
         while self._earlier:
-            self._carry_on(self._earlier.popleft())
+            earlier = self._earlier.popleft()
+            if watch := self._monitor.watch_of(earlier.job_id):
+                carry_on(watch, earlier)
         return self._status()
 
     def close(self) -> None:
@@ -61,9 +71,6 @@ class ReportStage:
         self._verdict_log.note(jobs)
         self._hand_over(_Sample(jobs, devices, time.time(), is_last=True))
         self._thread.join(_SECONDS_TO_CLOSE)
-
-    def _carry_on(self, earlier: ReportJson) -> None:
-        """Gives the job's counters back what they had before this exporter started."""
 
     def _hand_over(self, sample: _Sample) -> None:
         self._waiting.append(sample)

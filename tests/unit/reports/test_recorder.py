@@ -5,13 +5,18 @@ import json
 import logging
 import os
 import threading
+import time
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from msgspec import convert
 
 from gpuvitals.devices.health.model import Health, HealthReason, Xid
 from gpuvitals.devices.model import Device, Process
+from gpuvitals.jobs.efficiency.model import TimeSeconds
 from gpuvitals.jobs.monitor import JobMonitor
+from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.json_api.job_records import VerdictJson
 from gpuvitals.json_api.report_records import ReportJson
 from gpuvitals.probe.formats.layout import Group, Phase
@@ -23,8 +28,10 @@ from gpuvitals.reports.verdict_log import VerdictLog
 from gpuvitals.settings import Settings
 from gpuvitals.ui.why import explain
 from gpuvitals.util import logs
-from tests.support.reports import stored_report
+from tests.support.reports import save, stored_report
 from tests.support.waiting import eventually
+
+STORED = stored_report()
 
 
 @pytest.fixture
@@ -251,3 +258,34 @@ def test_each_change_of_verdict_is_one_log_line(bench, capsys, monkeypatch):
     }
     assert expected.items() <= last.items()
     assert "raised ValueError" in last["msg"]
+
+
+def test_a_restarted_exporter_serves_the_verdict_losses_and_times_of_its_report(bench, state_dir):
+    """The pages alone say only that both ranks were killed."""
+    measured = {f"{activity}_seconds" for activity in TimeSeconds.__struct_fields__}
+    for number in range(2):
+        rank = bench.rank(job_id=STORED["job_id"], rank=number, world_size=2, host="node-a")
+        for signal in SIGNALS:
+            if signal.key in measured:
+                rank.page.set_signal(signal.slot, 0)
+        rank.step().die()
+    bench.clock.advance(3)
+    (job,) = bench.sample().jobs
+    assert job.view.verdict.location is None
+    now = round(time.time() * 1e3)
+    loss = {"cause": "gc", "ranks": [1], "seconds": 9.0, "ratio": 0.3}
+    times = {"ended_at_unix_ms": now, "updated_at_unix_ms": now, "time_seconds": {"hung": 40}}
+    save(state_dir, stored_report(uid=os.getuid(), losses=[loss], **times))
+    settings = replace(bench.settings, state_dir=str(state_dir))
+    monitor = JobMonitor(settings, bench.owner_of, clock=bench.clock)
+    with closing(monitor), closing(stage.ReportStage(settings, monitor)) as reports:
+
+        def carried_on():
+            reports.record(training := monitor.sample(()), ())
+            return training.jobs[0].view.losses and training.jobs[0].view
+
+        view = eventually(carried_on)
+    assert [(each.cause, each.seconds) for each in view.losses] == [("gc", 9.0)]
+    assert (view.verdict.ranks, view.verdict.location.function) == ((1,), "decode_image")
+    assert view.efficiency.time_seconds.hung == 40
+    assert view.verdict.summary == STORED["verdict"]["summary"]

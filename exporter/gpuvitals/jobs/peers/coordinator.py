@@ -69,6 +69,9 @@ class Coordinator:
         self._watches = watches
         return views
 
+    def watch_of(self, job_id: str) -> JobWatch | None:
+        return self._watches.get(job_id)
+
     def close(self) -> None:
         self._exits.close()
         for watch in self._watches.values():

@@ -66,6 +66,7 @@ class JobWatch:
         self._result: tuple[Judgement, tuple[RankState, ...], tuple[Gap, ...]] = (_ASKING, (), ())
         self._meter = EfficiencyMeter(settings.latency_window)
         self._gatherers_efficiency: Efficiency | None = None
+        self._final: Verdict | None = None  # From an exporter that saw the job end.
         self._judging = False
         self._gatherer = False
         self._lost_seconds = 0.0
@@ -95,7 +96,7 @@ class JobWatch:
         state = judgement.verdict.state
         efficiency = self._meter.update((*local, *remote), job.world_size, state, now)
         return JobView(
-            verdict=judgement.verdict,
+            verdict=self._final or judgement.verdict,
             gatherer=self._gatherer,
             attempt=job.attempt,
             local=local,
@@ -115,6 +116,12 @@ class JobWatch:
             rendezvous_error=job.rendezvous_error,
             loopback_network=self._loopback_network,
         )
+
+    def carry_on_verdict(self, verdict: Verdict, is_final: bool) -> None:
+        """Takes an earlier exporter's last verdict on a job that has ended since."""
+        if all(rank.ended for rank in self._job.ranks):
+            self._result = (Judgement(verdict), *self._result[1:])
+            self._final = verdict if is_final else None
 
     def carry_on_losses(self, losses: Sequence[Loss]) -> None:
         """Starts from the totals of an earlier account of this attempt."""

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,8 +15,10 @@ import pytest
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY
+from tests.support.tools import require_root, unavailable
 from tests.support.waiting import eventually
 
+FREEZER = Path("/sys/fs/cgroup/freezer")
 # The probe's page and thread, without torch.
 PROBED = """
 import ctypes, os, signal, sys, threading, time
@@ -163,13 +167,38 @@ def test_nothing_is_written_to_a_file_that_took_the_pages_descriptor(start, tmp_
     assert {path.read_text() for path in tmp_path.glob("own-*")} == {""}
 
 
-def test_a_stop_is_a_suspension_that_leaves_no_trace_in_the_ranks_waits(start, job):
-    process = start("start_probe(); ready(); time.sleep(600)")
+@contextlib.contextmanager
+def stopped(process):
     process.send_signal(signal.SIGSTOP)
-    eventually(lambda: job().view.verdict.state == "suspended")
-    eventually(lambda: job().ranks[0].state.stopped_seconds > 1)
-    before = job().ranks[0].state
+    yield
     process.send_signal(signal.SIGCONT)
-    after = eventually(lambda: (state := job().ranks[0].state).life == "running" and state)
-    assert after.idle_seconds < before.idle_seconds - 0.9
-    assert job().view.local[0].longest_pause_seconds == 0
+
+
+@contextlib.contextmanager
+def frozen(process):
+    """As by Slurm or `docker pause`, under cgroup v1."""
+    require_root()
+    if not FREEZER.is_dir():
+        unavailable("this test needs cgroup v1")
+    group = FREEZER / f"gpuvitals-test-{process.pid}"
+    group.mkdir()
+    try:
+        (group / "cgroup.procs").write_text(str(process.pid))
+        (group / "freezer.state").write_text("FROZEN")
+        yield
+    finally:
+        (group / "freezer.state").write_text("THAWED")
+        (FREEZER / "cgroup.procs").write_text(str(process.pid))
+        group.rmdir()
+
+
+@pytest.mark.parametrize("suspension", [stopped, frozen])
+def test_a_suspension_leaves_no_trace_in_the_ranks_waits(start, job, suspension):
+    process = start("start_probe(); ready(); time.sleep(600)")
+    with suspension(process):
+        eventually(lambda: job().view.verdict.state == "suspended", timeout=20)
+        eventually(lambda: job().ranks[0].state.stopped_seconds > 1)
+    after = eventually(lambda: (now := job()).view.local[0].life == "running" and now)
+    rank, age = after.view.local[0], time.time() - after.ranks[0].started_at
+    assert rank.idle_seconds < age - 1
+    assert rank.longest_pause_seconds == 0

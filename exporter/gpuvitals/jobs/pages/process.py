@@ -51,7 +51,19 @@ class Writer:
         if now is None or now.state == "R":
             return False
         waiting_in = process_file(self.pid, "wchan", self._procfs)
-        return now.state in "Tt" or b"freezer" in waiting_in or b"refrigerator" in waiting_in
+        if now.state in "Tt" or b"freezer" in waiting_in or b"refrigerator" in waiting_in:
+            return True
+        return now.state == "D" and self._no_thread_can_be_woken()
+
+    def _no_thread_can_be_woken(self) -> bool:
+        """Since Linux 6.1, cgroup v1 freezes a thread where it sleeps, and only its state changes.
+
+        Slow storage gives that state too, but not to the threads that sleep on a timer or a lock.
+        """
+        tasks = f"{self._procfs}/{self.pid}/task"
+        threads = process_ids(tasks)
+        stats = (process_stat(thread, tasks) for thread in threads)
+        return len(threads) > 1 and all(stat is not None and stat.state == "D" for stat in stats)
 
     def _is_claimant(self, pid: int) -> bool:
         """Whether the process is as the page says, and belongs to the page's owner."""

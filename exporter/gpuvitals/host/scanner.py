@@ -1,13 +1,16 @@
 """Reads the node's PCI bus and RDMA ports in the background, so that no sample waits for them."""
 
 import logging
+import os
 import queue
+import re
 import threading
 import time
 from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuvitals.host.pci import PciBus, PciDevice
 from gpuvitals.host.pci_address import is_address, nvml_spelling
@@ -17,6 +20,7 @@ from gpuvitals.util.files import listing
 
 _log = logging.getLogger(__name__)
 
+_GPU_FILE = re.compile(r"nvidia\d+")
 _SECONDS_TO_WAIT = 0.05  # Most scans end sooner, and are then in the sample that asked for them.
 
 
@@ -24,6 +28,7 @@ class HostScan(Struct, frozen=True):
     pci: Mapping[str, PciDevice] = {}  # By PCI bus id.
     ports: tuple[RdmaPort, ...] = ()
     driver_gpus: tuple[str, ...] = ()  # The PCI bus ids that the NVIDIA module lists in procfs.
+    usable_gpus: int | None = None  # The /dev/nvidiaN that we may open, where the driver has any.
 
 
 class HostSource(Protocol):
@@ -39,9 +44,16 @@ class HostScanner:
     """Ports' states are read for every sample, and everything else every `period` seconds."""
 
     def __init__(
-        self, sysfs: str, procfs: str, exclude: Collection[str], period: float, lifetime: float
+        self,
+        sysfs: str,
+        procfs: str,
+        exclude: Collection[str],
+        period: float,
+        lifetime: float,
+        devfs: str = "/dev",
     ) -> None:
         self._procfs, self._period, self._lifetime = procfs, period, lifetime
+        self._devfs = devfs
         self._reader = AttributeReader()
         self._bus = PciBus(sysfs, self._reader)
         self._adapters = RdmaAdapters(sysfs, self._reader, exclude)
@@ -81,11 +93,18 @@ class HostScanner:
 
     def _read(self, last: HostScan | None) -> HostScan:
         if last is not None and time.monotonic() < self._due:
-            return HostScan(last.pci, self._adapters.read(), last.driver_gpus)
+            return replace(last, ports=self._adapters.read())
         self._due = time.monotonic() + self._period
         self._adapters.discover()
         ports = self._adapters.read()
         # Only the folders' names are read: the files in them call into the driver.
         listed = filter(is_address, listing(f"{self._procfs}/driver/nvidia/gpus"))
         pci = self._bus.read({port.pci_bus_id for port in ports})
-        return HostScan(pci, ports, tuple(sorted(map(nvml_spelling, listed))))
+        return HostScan(pci, ports, tuple(sorted(map(nvml_spelling, listed))), self._usable_gpus())
+
+    def _usable_gpus(self) -> int | None:
+        if not os.path.exists(f"{self._devfs}/nvidiactl"):
+            return None
+        # This asks the device cgroup too, and unlike opening the file does not start the GPU.
+        names = filter(_GPU_FILE.fullmatch, listing(self._devfs))
+        return sum(os.access(f"{self._devfs}/{name}", os.R_OK | os.W_OK) for name in names)

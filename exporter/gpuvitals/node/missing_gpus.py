@@ -1,7 +1,5 @@
 """Finds GPUs that the node should have and NVML does not list."""
 
-import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,10 +9,8 @@ from gpuvitals.host.hardware_log import FELL_OFF_BUS, DeadGpu
 from gpuvitals.host.pci import GPU
 from gpuvitals.host.scanner import HostScan
 from gpuvitals.node.model import FAILED, RECENT_SECONDS, NodeFault
-from gpuvitals.util.files import listing
 
 _OFF_THE_BUS_XID = 79
-_DEVICE_FILE = re.compile(r"nvidia\d+")
 _REMEDY = "Reboot the node, and reseat or replace the GPU if it stays away."
 
 
@@ -43,7 +39,6 @@ def count_gpus(
     scan: HostScan,
     logged: Mapping[str, DeadGpu],
     expected: int | None,
-    device_files: str,
 ) -> GpuCount:
     """Call it only while NVML works. A GPU that it listed once is among `devices`, down or not."""
     listed = kernel_gpus(scan)
@@ -54,7 +49,7 @@ def count_gpus(
             dead[address] = FELL_OFF_BUS
     given_away = {a for a, each in scan.pci.items() if each.driver not in ("", "nvidia")}
     absent = (listed | dead.keys()) - named - given_away
-    if absent and _some_are_hidden(driver, devices, scan, device_files):
+    if absent and _some_are_hidden(driver, devices, scan):
         # Those that we may not open are someone else's, and only the kernel can call them dead.
         absent = {address for address in absent if _known_dead(address, scan, dead, logged)}
     # A GPU that has never answered has no address. It is one of these, and is already failed.
@@ -76,20 +71,11 @@ def too_few(found: int, expected: int) -> NodeFault:
     return NodeFault("gpu_missing", FAILED, "", f"{found} of {expected} GPUs found. {_REMEDY}")
 
 
-def _some_are_hidden(
-    driver: Driver, devices: Sequence[Device], scan: HostScan, device_files: str
-) -> bool:
+def _some_are_hidden(driver: Driver, devices: Sequence[Device], scan: HostScan) -> bool:
     """Whether a container or a job's cgroup keeps some of the driver's GPUs from this process."""
-    if driver.gpu_count > len(devices):
-        return True
-    names = listing(device_files)
-    # This asks the device cgroup too, and unlike opening the file does not start the GPU.
-    ours = sum(
-        os.access(f"{device_files}/{name}", os.R_OK | os.W_OK)
-        for name in filter(_DEVICE_FILE.fullmatch, names)
-    )
     bound = {address for address, each in scan.pci.items() if each.driver == "nvidia"}
-    return "nvidiactl" in names and ours < len(bound.union(scan.driver_gpus))
+    confined = scan.usable_gpus is not None and scan.usable_gpus < len({*bound, *scan.driver_gpus})
+    return confined or driver.gpu_count > len(devices)
 
 
 def _known_dead(

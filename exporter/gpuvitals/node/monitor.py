@@ -29,7 +29,7 @@ _BROKEN_DRIVER = ("version_mismatch", "driver_error", "hung", "crashed", "lost",
 
 
 def live_node_monitor(settings: Settings, log: HardwareLog) -> "NodeMonitor":
-    return NodeMonitor(settings, host_scanner(settings), log, NodeMemory(settings), "/dev")
+    return NodeMonitor(settings, host_scanner(settings), log, NodeMemory(settings))
 
 
 def host_scanner(settings: Settings) -> HostScanner:
@@ -45,11 +45,10 @@ class NodeMonitor:
         host: HostSource,
         log: HardwareLog,
         memory: NodeMemory | None = None,
-        device_files: str = "",
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._host, self._log, self._clock = settings, host, log, clock
-        self._memory, self._device_files = memory or NodeMemory(), device_files
+        self._memory = memory or NodeMemory()
         self._ports = PortWatch(self._memory, settings.rdma_exclude)
         self._pcie = PcieWatch(_PATIENCE_SAMPLES * min(settings.sample_interval, 1.0))
         self._nvlinks = NvLinkWatch()
@@ -115,7 +114,7 @@ class NodeMonitor:
             dead = "".join(f" {g.pci_bus_id} {g.what}." for g in self._log.dead_gpus.values())
             detail = f"No GPU can be used: {state.detail}.{dead}"
             return replace(node, faults=(NodeFault("driver_unavailable", FAILED, "", detail),))
-        count = count_gpus(driver, devices, scan, self._log.dead_gpus, expected, self._device_files)
+        count = count_gpus(driver, devices, scan, self._log.dead_gpus, expected)
         unseen = (f"GPU {d.index}: {d.nvml.detail}" for d in devices if d.health is None)
         unknown = next(unseen, "" if devices or expected == 0 else "the driver lists no GPU")
         return Node(None, unknown, tuple(count.faults), count.expected, count.found)

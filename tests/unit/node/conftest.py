@@ -60,10 +60,9 @@ class Rig:
         self.settings = settings = Settings(**{**paths, "keeps_state": True, **options})
         log = HardwareLog()
         self._kernel_log = KernelLog(str(machine.kmsg), log)
-        scanner = _WaitingScanner(str(machine.sysfs), settings.procfs, settings.rdma_exclude, 0, 99)
-        self._monitor = NodeMonitor(
-            settings, scanner, log, NodeMemory(settings), str(self.device_files), lambda: self.now
-        )
+        folders = str(machine.sysfs), settings.procfs
+        scanner = _WaitingScanner(*folders, settings.rdma_exclude, 0, 99, str(self.device_files))
+        self._monitor = NodeMonitor(settings, scanner, log, NodeMemory(settings), lambda: self.now)
 
     def close(self):
         if self._monitor:

@@ -10,7 +10,8 @@ from gpuvitals.devices.capture.session import record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, ("sample.timeout", "gpm.activity", "pause-file", "path.kmsg"))
+    paths = ("path.procfs", "path.sysfs", "path.kmsg")
+    add_flags(parser, ("sample.timeout", "gpm.activity", "pause-file", *paths))
 
 
 def run(args: argparse.Namespace) -> int:

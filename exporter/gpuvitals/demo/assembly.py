@@ -19,4 +19,6 @@ def demo_sampler(settings: Settings) -> Sampler:
 def replay_sampler(settings: Settings, path: str) -> Sampler:
     from gpuvitals.demo.replay import ReplayedNode
 
-    return Sampler(settings, ReplayedNode(path, settings), simulated=True)
+    gpus = ReplayedNode(path, settings)
+    node = NodeMonitor(settings, gpus.host, gpus.host.log)
+    return Sampler(settings, gpus, simulated=True, node=node)

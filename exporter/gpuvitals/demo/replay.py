@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from gpuvitals.devices.capture import format as capture_format
+from gpuvitals.devices.capture.host import HostCapture, ReplayedHost
 from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.health.xid_catalogue import words_for
 from gpuvitals.devices.model import Device, Driver
@@ -19,6 +20,7 @@ class ReplayedNode:
 
     def __init__(self, path: str, settings: Settings | None = None) -> None:
         capture = capture_format.load(path)
+        self.host = ReplayedHost(capture.host or HostCapture())
         self._file = MemoryFile(capture_format.dumps(capture).encode())
         self._kernel_log = MemoryFile(_as_kernel_log(capture))
         # This machine's own kernel log, faults and GPUs must not show up among the captured ones.

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from gpuvitals.devices.capture.host import HostCapture, parse_host
 from gpuvitals.util.errors import UsageError
 
 FORMAT = "gpuvitals-capture"
@@ -45,6 +46,7 @@ class Capture(NamedTuple):
     made_with: Mapping[str, str]
     # Where an XID's line in the kernel log gave its severity: by PCI address, then by code.
     xid_severities: Mapping[str, Mapping[str, str]] = {}
+    host: HostCapture | None = None  # The first release captured none.
 
 
 class _File(msgspec.Struct):
@@ -55,6 +57,7 @@ class _File(msgspec.Struct):
     made_with: Mapping[str, str] = {}
     xids: Mapping[str, Any] = {}
     xid_severities: Mapping[str, Any] = {}
+    host: Any = None
     calls: Mapping[str, Any] = {}
 
 
@@ -82,6 +85,8 @@ def dumps(capture: Capture) -> str:
         return [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in values.items()]
 
     head = msgspec.structs.asdict(_File(FORMAT, VERSION, **capture._asdict()))
+    if host := head.pop("host"):
+        head["host"] = msgspec.to_builtins(host)
     subjects = [
         f'"{subject}": {block(sorted(members(calls)), "    ")}'
         for subject, calls in sorted(head.pop("calls").items())
@@ -120,7 +125,8 @@ def parse(data: bytes) -> Capture:
         raise ValueError(f"{key} must be a JSON object{holding}") from None
     _check_entries(file)
     _check_xids(file)
-    return Capture(file.calls, file.xids, file.made_with, file.xid_severities)
+    host = None if file.host is None else parse_host(file.host)
+    return Capture(file.calls, file.xids, file.made_with, file.xid_severities, host)
 
 
 def _check_entries(file: _File) -> None:

@@ -20,6 +20,7 @@ from gpuvitals.devices.capture.format import (
     Outcome,
     gpu_subject,
 )
+from gpuvitals.devices.capture.host import record_host
 from gpuvitals.devices.capture.masking import masked
 from gpuvitals.devices.capture.memory_file import MemoryFile
 from gpuvitals.devices.health.model import Xid
@@ -54,7 +55,8 @@ def record(settings: Settings) -> tuple[Capture, Driver, tuple[Device, ...]]:
         for address, each in xids.items()
         if (given := {str(xid.code): xid.severity for xid in each if xid.severity})
     }
-    return masked(Capture(calls, codes, _made_with(), severities)), driver, devices
+    host = record_host(settings, node.hardware_log)
+    return masked(Capture(calls, codes, _made_with(), severities, host)), driver, devices
 
 
 def _sample_until_settled(node: LocalNode, timeout: float) -> tuple[Driver, tuple[Device, ...]]:

@@ -41,7 +41,7 @@ class _Suspect(NamedTuple):
         if self.fault.kind == "numa":
             return text
         if began is None:
-            return f"{text}, as it has since it was first seen in this job"
+            return f"{text}, and was so from the start"
         return f"{text}, beginning {duration(began)} ago"
 
 
@@ -64,12 +64,14 @@ def with_hardware(verdict: Verdict, ranks: Sequence[RankState], world_size: int)
         verdict.cause == "network" or (stopped and verdict.cause in (None, "unknown"))
     )
     culprits = set(verdict.ranks)
+    # A job that has slowed as a whole may have done so for a link, but that is not established.
+    all_links = open_question or (verdict.cause == "slowdown" and not culprits)
     found = {
         (rank.node, fault.component, fault.what): _Suspect(rank.node, fault)
         for rank in affected
         for fault in rank.links
         if (several_nodes or not fault.between_nodes)
-        and _is_evidence(fault, open_question, rank.rank in culprits, stalled)
+        and _is_evidence(fault, all_links, rank.rank in culprits, stalled)
     }
     suspects = sorted(found.values(), key=lambda suspect: weight(suspect.fault))
     lines = tuple(suspect.evidence for suspect in suspects[:_MAX_LINES])
@@ -86,14 +88,14 @@ def with_hardware(verdict: Verdict, ranks: Sequence[RankState], world_size: int)
 
 
 def _is_evidence(
-    fault: LinkFault, open_question: bool, of_culprit: bool, stalled: float | None
+    fault: LinkFault, all_links: bool, of_culprit: bool, stalled: float | None
 ) -> bool:
     if fault.kind == "numa":
         return of_culprit and stalled is None
     if stalled is None:
-        return open_question or of_culprit
+        return all_links or of_culprit
     # A dead link can leave any rank behind the others, or make any of them raise first.
-    return open_question or (_fits(fault, stalled) and (of_culprit or fault.kind == "down"))
+    return all_links or (_fits(fault, stalled) and (of_culprit or fault.kind == "down"))
 
 
 def _fits(fault: LinkFault, stalled: float | None) -> bool:

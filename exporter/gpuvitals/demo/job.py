@@ -21,7 +21,8 @@ from gpuvitals.probe.page import PageWriter
 if TYPE_CHECKING:
     from gpuvitals.devices.model import Device
     from gpuvitals.jobs.model import Training
-    from gpuvitals.settings import Settings
+    from gpuvitals.node.model import Node
+from gpuvitals.settings import Settings
     from gpuvitals.workloads.model import Owner
 
 JOB_ID = "simulated-llm-pretrain"
@@ -57,7 +58,7 @@ class SimulatedJobMonitor:
         # On a machine that has just booted, the job's past would lie before the clock's zero.
         self._clock_offset = max(_HISTORY - self._moment.monotonic, 0.0)
 
-    def sample(self, devices: Sequence[Device]) -> Training:
+    def sample(self, devices: Sequence[Device], node: Node | None = None) -> Training:
         now = Moment.now()
         now = now._replace(monotonic=now.monotonic + self._clock_offset)
         if self._job is None:

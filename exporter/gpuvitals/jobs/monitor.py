@@ -12,6 +12,7 @@ from gpuvitals.jobs.model import Job, Rank, Training
 from gpuvitals.jobs.pages.process import pid_namespace
 from gpuvitals.jobs.pages.registry import FileId, PageRegistry
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
+from gpuvitals.jobs.peers.links import with_links
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.tracker import Gpus, RankTracker
 from gpuvitals.util.text import printable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from gpuvitals.devices.model import CudaMemory, Device
     from gpuvitals.jobs.peers.coordinator import Coordinator
     from gpuvitals.jobs.peers.watch import JobWatch
+    from gpuvitals.node.model import Node
     from gpuvitals.settings import Settings
     from gpuvitals.workloads.model import Owner
 
@@ -46,7 +48,7 @@ class JobMonitor:
         if settings.client_config_file:
             self._coordinate()  # So that a mistake in the file is named at start-up.
 
-    def sample(self, devices: Sequence[Device]) -> Training:
+    def sample(self, devices: Sequence[Device], node: Node | None = None) -> Training:
         now, gpus, registry = self._clock(), Gpus(devices), self._registry
         registry.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
         grouping = group_into_jobs(registry.pages, now, self._settings.job_hang_after)
@@ -57,7 +59,7 @@ class JobMonitor:
             for job_id, files in grouping.jobs.items()
         }
         # A job that ended while no exporter ran is judged once, for its report, before it goes.
-        jobs = self._jobs(members, devices, gpus, now)
+        jobs = self._jobs(members, devices, node, gpus, now)
         retired = self._retire_the_old(grouping, now)
         expired = {job_id for job_id, files in grouping.jobs.items() if retired.issuperset(files)}
         return Training(
@@ -120,6 +122,7 @@ class JobMonitor:
         self,
         members: dict[str, list[RankTracker]],
         devices: Sequence[Device],
+        node: Node | None,
         gpus: Gpus,
         now: Moment,
     ) -> tuple[Job, ...]:
@@ -129,7 +132,9 @@ class JobMonitor:
         for job_id, trackers in members.items():
             for tracker in trackers:
                 tracker.look_up_owner(self._owner_of, now)
-            ranks[job_id] = tuple(tracker.rank(gpus, now) for tracker in trackers)
+            found = (tracker.rank(gpus, now) for tracker in trackers)
+            procfs = self._settings.procfs
+            ranks[job_id] = tuple(with_links(rank, node, devices, procfs, now) for rank in found)
         local = [_local_job(job_id, members[job_id], ranks[job_id]) for job_id in members]
         views = self._coordinate().update(local, devices)
         return tuple(

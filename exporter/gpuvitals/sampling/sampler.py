@@ -30,7 +30,7 @@ class OwnerSource(Protocol):
 
 
 class JobSource(Protocol):
-    def sample(self, devices: Sequence[Device]) -> Training: ...
+    def sample(self, devices: Sequence[Device], node: Node) -> Training: ...
     def close(self) -> None: ...
 
 
@@ -135,7 +135,7 @@ class Sampler:
         if self._owners:
             ownership = self._stage("owners", ownership, self._owners.attribute, devices)
         if self._jobs:
-            training = self._stage("jobs", training, self._jobs.sample, devices)
+            training = self._stage("jobs", training, self._jobs.sample, devices, node)
         if self._reports and "jobs" not in self._failed:
             status = self._stage("reports", None, self._reports.record, training, devices)
             training = replace(training, reports=status)

@@ -20,7 +20,7 @@ from .process import Process
 
 _SECOND = 1_000_000_000
 _TICK = _SECOND // os.sysconf("SC_CLK_TCK")
-_PAUSED_AFTER = _SECOND // 2
+_PAUSED_AFTER = _SECOND
 _SAMPLE_EVERY = _SECOND * 7 // 10
 _WARM_UP_STEPS = 3  # The pauses of start-up say nothing about those of training.
 _MAX_CHILDREN = 64
@@ -29,8 +29,8 @@ _MODULE_FILES = ("torch/nn/modules/module.py", "_dynamo/eval_frame.py")
 # A loop that polls for something stays well below each of these.
 _BYTES_PER_SECOND = 128 * 1024
 _FAULTS_PER_SECOND = 256
-_BUSY_SHARE = 0.5  # Of the time, in which the thread ran or was ready to.
-_RUNNING_SHARE = 0.03
+_BUSY_SHARE = 1 / 3  # Of the time, in which the thread ran or was ready to.
+_RUNNING_SHARE = 0.01
 _HELPER_SHARE = 0.1
 
 
@@ -145,7 +145,7 @@ class WorkWatch:
                 ticks += helper.cpu_ticks + helper.children_ticks * is_child
         return _Usage(
             now,
-            own.cpu_ticks * _TICK if own else 0,
+            max(int(waits[0]) if waits else 0, own.cpu_ticks * _TICK if own else 0),
             int(waits[1]) if len(waits) > 1 else 0,
             own.faults if own else 0,
             _bytes_moved(task),

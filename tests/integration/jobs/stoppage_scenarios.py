@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import torch
@@ -115,6 +116,21 @@ def computes(rank):
     pause(lambda _: sum(range(100_000)))
 
 
+@job(ranks=1, joins=False)
+def compiles_after_a_pause(rank):
+    """The hook that listens for forward passes must be gone before the compiler looks."""
+    warnings.filterwarnings("error", message=".*global hooks.*")
+    torch._dynamo.config.error_on_recompile = True
+    model, (batch,) = torch.nn.Linear(2, 2), DataLoader([torch.ones(2)])
+    while not torch.nn.modules.module._global_forward_pre_hooks:
+        time.sleep(0.1)
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    for _ in range(2):
+        compiled(batch)
+        time.sleep(1.5)
+        assert not torch.nn.modules.module._global_forward_pre_hooks
+
+
 def skip_in_step_8(step, model):
     return (step, dist.get_rank()) == (8, 1)
 
@@ -177,6 +193,10 @@ def run_rank(function, rank, port):
     _, world_size, joins = JOBS[function]
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size), MASTER_PORT=str(port))
     sys.argv[0] = function.__name__
+    is_elsewhere = (function, rank) == (late_to_join, 1)  # It has an exporter of its own.
+    os.environ["GPUVITALS_ADVERTISE_ADDRESS"] = f"127.0.0.1:{9477 + is_elsewhere}"
+    if is_elsewhere:
+        os.environ["GPUVITALS_PAGE_DIR"] = str(FOLDER / "other-pages")
     gpuvitals.watch()
     if joins:
         dist.init_process_group("gloo")

@@ -94,7 +94,12 @@ def watcher(tmp_path_factory, cgroup):
     with Network(0) as network, network.outside.entered():
         network.start(network.outside, command, env, folder / "log")
         with_cgroups = {**pages, "GPUVITALS_PATH_SYSFS": "/sys"}
-        with Exporter(f"--job.hang-after={HANG_AFTER}s", env=with_cgroups) as exporter:
+        elsewhere = {"GPUVITALS_PAGE_DIR": folder / "other-pages"}
+        flag = f"--job.hang-after={HANG_AFTER}s"
+        with (
+            Exporter(flag, "--web.listen-address=127.0.0.1:9477", env=with_cgroups) as exporter,
+            Exporter(flag, "--web.listen-address=127.0.0.1:9478", env=elsewhere),
+        ):
             watcher = Watcher(exporter, folder)
             watcher.start()
             eventually(lambda: len(watcher.job("raises_in_a_library")["ranks"]) == 2, PATIENCE)
@@ -104,11 +109,14 @@ def watcher(tmp_path_factory, cgroup):
             watcher.join()
 
 
-def test_a_rank_that_has_not_joined_is_named_with_its_place_and_may_still_come(watcher):
+def test_a_rank_on_another_node_that_has_not_joined_is_named_with_its_place_and_may_still_come(
+    watcher,
+):
     words = "has not joined the process group, and is in late_to_join (stoppage_scenarios.py:"
     verdict = watcher.settles_on("late_to_join", "hung", [1], "rendezvous", words)
     assert verdict["evidence"][0].endswith(": ranks 0, 2")
     assert verdict["location"]["function"] == "late_to_join"
+    assert verdict["stacks"][0]["ranks"] == [1]
     (watcher.folder / "join").touch()
     watcher.settles_on("late_to_join", "finished", [], None)
     assert len(watcher.ids["late_to_join"]) == 1
@@ -147,13 +155,18 @@ def test_work_that_goes_on_is_no_hang(watcher):
     (watcher.folder / "go").touch()
     for name in work:
         watcher.settles_on(name, "finished", [], None)
-        in_the_pause = [verdict["summary"] for verdict in watcher.verdicts[name]]
-        assert not [
-            summary
-            for summary in in_the_pause
-            if "estimate_loss" in summary and "no progress" in summary
+        # A rank that is the last to start may keep its peer waiting in `run_rank`.
+        hangs = [
+            v["summary"]
+            for v in watcher.verdicts[name]
+            if v["state"] == "hung" and v["ranks"] == [0]
         ]
-        assert watcher.job(name)["ranks"][0]["longest_pause_seconds"] < HANG_AFTER
+        assert [summary for summary in hangs if "run_rank" not in summary] == []
+        assert watcher.job(name)["ranks"][0]["longest_pause_seconds"] < HANG_AFTER, name
+
+
+def test_listening_for_forward_passes_leaves_the_compiler_alone(watcher):
+    watcher.settles_on("compiles_after_a_pause", "finished", [], None)
 
 
 def test_a_skipped_backward_pass_is_traced_to_its_step(watcher):

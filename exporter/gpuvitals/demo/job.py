@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpuvitals.devices.model import Device
     from gpuvitals.jobs.model import Training
     from gpuvitals.node.model import Node
-from gpuvitals.settings import Settings
+    from gpuvitals.settings import Settings
     from gpuvitals.workloads.model import Owner
 
 JOB_ID = "simulated-llm-pretrain"

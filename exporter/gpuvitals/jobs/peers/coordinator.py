@@ -14,6 +14,7 @@ from gpuvitals.jobs.peers.exits import RankExitMonitor
 from gpuvitals.jobs.peers.gpus import with_gpu_health
 from gpuvitals.jobs.peers.model import JobView, LocalJob
 from gpuvitals.jobs.peers.oom import OomMonitor
+from gpuvitals.jobs.peers.slurm_tasks import SlurmTasks
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.model import Verdict
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
@@ -38,6 +39,7 @@ class Coordinator:
         self._settings, self._clock, self._rules = settings, clock, rules
         self._watches: dict[str, JobWatch] = {}
         self._exits = RankExitMonitor()
+        self._tasks = SlurmTasks(self._exits)
         self._oom = OomMonitor(settings)
         self._client: Client | None = None
         if settings.client_config_file:
@@ -59,7 +61,7 @@ class Coordinator:
                 continue
             ranks = (with_gpu_health(rank, by_uuid.get(rank.gpu_uuid)) for rank in job.ranks)
             ranks = (self._oom.with_finding(self._with_exit(rank)) for rank in ranks)
-            job = replace(job, ranks=tuple(ranks))
+            job = replace(job, ranks=tuple(map(self._tasks.with_end_signal, ranks)))
             watch = self._watches.get(job.job_id)
             if watch is None or not watch.is_for(job):
                 watch = JobWatch(job, self._settings, self._rules, self._new_fetcher)
@@ -86,7 +88,9 @@ class Coordinator:
     def _watch_exits(self, ranks: list[RankState]) -> None:
         if self._settings.procfs == "/proc":  # Otherwise its pids may not be ours.
             running = [rank.pid for rank in ranks if rank.pid and not rank.ended]
-            self._exits.watch(running, {rank.pid for rank in ranks if rank.pid})
+            keep = {rank.pid for rank in ranks if rank.pid}
+            tasks = self._tasks.follow(running, keep)
+            self._exits.watch([*running, *tasks], keep | tasks)
 
     def _with_exit(self, rank: RankState) -> RankState:
         found = self._exits.exit_of(rank.pid) if rank.pid and rank.life == "killed" else None

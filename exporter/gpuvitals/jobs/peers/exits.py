@@ -7,6 +7,7 @@ them leaves a trace on its page. Samples are too far apart to tell who went firs
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -22,6 +23,7 @@ from gpuvitals.util.syscalls import pidfd_open
 class RankExit(NamedTuple):
     at: float  # time.monotonic()
     how: str  # such as "SIGKILL"; empty if the parent collected the process first
+    order: int  # epoll lists the processes in the order in which they ended, however late we ask.
 
 
 class RankExitMonitor:
@@ -30,6 +32,7 @@ class RankExitMonitor:
         self._poll: select.epoll | None = None
         self._watched: dict[int, int] = {}  # pid by descriptor
         self._exits: dict[int, RankExit | None] = {}
+        self._order = itertools.count()
 
     def watch(self, running: Collection[int], keep: Collection[int]) -> None:
         """Starts to watch the pids that are `running`, and forgets those not to `keep`."""
@@ -75,7 +78,7 @@ class RankExitMonitor:
                 # Poll again under the lock, since a descriptor may have been closed and reused.
                 for descriptor, _ in poll.poll(0) if events else ():
                     pid = self._release(descriptor)
-                    self._exits[pid] = RankExit(now, _how_it_ended(pid))
+                    self._exits[pid] = RankExit(now, _how_it_ended(pid), next(self._order))
                 if not self._watched:
                     self._poll = None
                     poll.close()

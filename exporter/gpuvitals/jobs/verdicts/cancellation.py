@@ -1,8 +1,8 @@
 """A job that was ended from outside: cancelled, out of time, requeued, evicted or preempted.
 
-Slurm sends SIGTERM to every process of such a job, and the kubelet to the launcher of each pod that
-it ends, which passes it on. A launcher also sends SIGTERM to the survivors of a crash. What tells
-the two apart is the order: a job was ended from outside if it was signalled before anything died.
+Slurm sends SIGTERM to each task of such a job, and the kubelet to each pod that it ends. A launcher
+passes that on, but it also sends SIGTERM to the survivors of a crash. What tells the two apart is
+the order: a job was ended from outside if it was signalled before anything died.
 
     rank 0    SIGTERM 5.00 s ago         rank 0    ValueError 5.3 s ago
     rank 1    SIGTERM 4.99 s ago         rank 1    SIGTERM 5.0 s ago
@@ -54,6 +54,8 @@ def outside_end(
     name = _signal(told[0]) or "SIGKILL"
     if before is None or before.state == "starting":  # This exporter did not see the job run.
         before = _hang_at_the_end(ranks, world_size, rules, _signal_age(told[0]))
+    elif before.state == "hung" and _stalled_since(ranks, rules, _signal_age(told[0])):
+        before = None
     verdict = _verdict(ranks, told, name, before)
     return replace(verdict, ended_by=name, lost_ratio=lost_ratio)
 
@@ -82,12 +84,13 @@ def _age(rank: RankState) -> float:
 
 
 def _noted_in_time(rank: RankState) -> bool:
-    """Whether the probe noted a signal that can be why the rank ended, or is about to."""
-    if rank.end_signal_seconds is None:
+    """Whether a signal was noted that can be why the rank ended, or is about to."""
+    if rank.end_signal_seconds is None or (rank.end_signal == "SIGKILL" and rank.out_of_memory):
         return False
     earlier_by = rank.end_signal_seconds - _age(rank)
     # Only a rank that noted its own end has a moment that a later signal can be compared with.
-    return (rank.life != "crashed" or earlier_by > -0.001) and earlier_by < _LONGEST_GRACE_SECONDS
+    noted_its_end = rank.life in ("crashed", "finished")
+    return (earlier_by > -0.001 or not noted_its_end) and earlier_by < _LONGEST_GRACE_SECONDS
 
 
 def _signal(rank: RankState) -> str:
@@ -166,6 +169,12 @@ def _may_be_an_outside_end(ranks: Sequence[RankState], rules: Rules, before: Ver
     if not dead or before.state == "failed" or all(rank.ended for rank in ranks):
         return False
     return max(map(_age, dead)) < rules.settle_seconds and not any(map(_failed_by_itself, dead))
+
+
+def _stalled_since(ranks: Sequence[RankState], rules: Rules, ago: float) -> bool:
+    """Whether the signal came before the hang, as when ranks wait for their SIGKILL."""
+    idle_then = max(rank.idle_seconds for rank in ranks) - ago
+    return ago > rules.settle_seconds and idle_then < threshold(ranks, rules)
 
 
 def _hang_at_the_end(

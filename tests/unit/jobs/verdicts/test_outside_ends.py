@@ -162,6 +162,12 @@ def test_an_exporter_that_came_after_the_end_finds_the_hang_and_claims_no_false_
     assert said(judge(all_silent, 4)) == CANCELLED
 
 
+@pytest.mark.parametrize(("idle", "state"), [(36.0, "cancelled"), (95.0, "failed")])
+def test_a_hang_counts_only_if_it_came_before_the_signal(idle, state):
+    ranks = [ended(n, 1, "SIGKILL", told=35, idle_seconds=idle) for n in ALL]
+    assert judge(ranks, 4, previous=judge(hang(), 4).verdict).verdict.state == state
+
+
 def test_a_straggling_job_that_is_cancelled_keeps_its_straggler():
     late = Verdict("straggler", "rank 1 is late", (1,), "dataloader", lost_ratio=0.4)
     verdict = judge(terminated(*ALL), 4, previous=late).verdict

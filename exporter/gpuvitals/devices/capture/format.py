@@ -87,6 +87,8 @@ def dumps(capture: Capture) -> str:
     head = msgspec.structs.asdict(_File(FORMAT, VERSION, **capture._asdict()))
     if host := head.pop("host"):
         head["host"] = msgspec.to_builtins(host)
+    if not capture.xid_severities:
+        del head["xid_severities"]
     subjects = [
         f'"{subject}": {block(sorted(members(calls)), "    ")}'
         for subject, calls in sorted(head.pop("calls").items())

@@ -121,6 +121,18 @@ def test_each_format_has_its_own_exit_codes(check, standin, machine, tmp_path):
         assert len(standin.events("init")) == sessions
 
 
+def test_a_fault_that_only_an_ended_exporter_saw_holds_until_the_reset(check, standin, machine):
+    with Exporter(*QUICK, env={**standin.env, **machine.env}) as exporter:
+        standin.emit_xid(0, 31)
+        standin.emit_xid(1, 95)
+        eventually(lambda: exporter.json()["devices"][1]["xids"])
+    status, output = check()
+    assert (status, output.count("\n")) == (1, 1)
+    assert output.startswith(f"failed: GPU 1 ({standin.gpus[1].pci_bus_id}): XID 95")
+    standin.reset(1)
+    assert check("--strict")[0] == 0
+
+
 def test_a_demo_does_not_pass_for_this_node(check, standin, monkeypatch):
     standin.remove(1)
     with Exporter(command="demo") as demo:

@@ -50,3 +50,9 @@ def test_an_xid_has_its_effects_read_at_once_unless_it_is_an_applications(standi
     assert node.sample().readings["ecc_uncorrected_errors"] == 0
     standin.emit_xid(0, 94)
     assert node.sample().readings["ecc_uncorrected_errors"] == 1
+
+
+def test_an_exporter_that_holds_contexts_sees_an_exclusive_mode_at_once(standin, stepped):
+    node = stepped(standin, cuda_memory="hold")
+    standin.set(0, compute_mode=3)
+    assert node.sample().readings["compute_mode"] == 3

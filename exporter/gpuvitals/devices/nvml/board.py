@@ -12,7 +12,7 @@ from gpuvitals.devices.nvml.calls import CallError, Nvml
 from gpuvitals.devices.nvml.events import Event, HandleNames, XidWatch
 from gpuvitals.devices.nvml.identity import describe_board, read_uuid
 from gpuvitals.devices.nvml.links import PcieMeter
-from gpuvitals.devices.nvml.messages import GpuIdentity, GpuReport
+from gpuvitals.devices.nvml.messages import GpuIdentity, GpuReport, ReadOptions
 from gpuvitals.devices.nvml.mig import MigMode, MigReader
 from gpuvitals.devices.nvml.nvlinks import NvlinkReader
 from gpuvitals.devices.nvml.process_activity import ProcessActivity
@@ -35,6 +35,14 @@ _WITHOUT_GPM = tuple(
     if (calls := tuple(call for call in reading.calls if call.function != GPM))
 )
 _ONLY_GPM = {reading.key for reading in _FROM_DRIVER} - {reading.key for reading in _WITHOUT_GPM}
+
+
+def _readings_for(options: ReadOptions) -> Sequence[Reading]:
+    readings = _FROM_DRIVER if options["gpm"] else _WITHOUT_GPM
+    if not options["holds_contexts"]:
+        return readings
+    # Our context would lock a job out of a GPU that is made exclusive, so that must show at once.
+    return [each._replace(every=1) if each.key == "compute_mode" else each for each in readings]
 
 
 class _Readers:
@@ -60,13 +68,17 @@ class _Readers:
 class BoardReader:
     """Reads one GPU. It sends identity and XIDs at once, as the next call may never return."""
 
-    def __init__(self, channel: ParentChannel, index: int, gpm: bool, names: HandleNames) -> None:
+    def __init__(
+        self, channel: ParentChannel, index: int, options: ReadOptions, names: HandleNames
+    ) -> None:
         self._channel = channel
         self._index = index
         self._nvml = Nvml(channel.call_slot(index + 1))
         self._pcie_meter = PcieMeter(Nvml(channel.call_slot(index + 1 + messages.MAX_GPUS)))
-        self._readings = _FROM_DRIVER if gpm else _WITHOUT_GPM
-        self._switched_off = {} if gpm else dict.fromkeys(_ONLY_GPM, messages.SWITCHED_OFF)
+        self._readings = _readings_for(options)
+        self._switched_off = (
+            {} if options["gpm"] else dict.fromkeys(_ONLY_GPM, messages.SWITCHED_OFF)
+        )
         self._uuid: str | None = None
         self._names = names
         self._handle: object = None

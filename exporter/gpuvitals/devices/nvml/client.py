@@ -8,7 +8,14 @@ from gpuvitals.devices import reasons
 from gpuvitals.devices.channel import MAIN_SLOT
 from gpuvitals.devices.child import Child, ChildSupervisor
 from gpuvitals.devices.model import AVAILABLE, SourceState
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuIdentity, GpuReport, Versions
+from gpuvitals.devices.nvml.messages import (
+    MAX_GPUS,
+    Answer,
+    GpuIdentity,
+    GpuReport,
+    ReadOptions,
+    Versions,
+)
 from gpuvitals.host.kernel_log import XidReport
 from gpuvitals.settings import Settings
 
@@ -27,7 +34,7 @@ class NvmlWorkerClient:
 
     def __init__(self, settings: Settings, spec: WorkerSpec, only: int | None = None) -> None:
         self._timeout = settings.sample_timeout
-        self._gpm = settings.gpm
+        self._options = ReadOptions(gpm=settings.gpm, holds_contexts=settings.cuda_memory == "hold")
         self._only = only
         self._worked = False
         self.child_answered = False
@@ -55,7 +62,7 @@ class NvmlWorkerClient:
         if child is None or (child.awaited and self.child_answered):
             return None
         if not child.awaited:
-            child.ask(self._only, {*skipped, *self.crashed_in}, self.max_wait, self._gpm)
+            child.ask(self._only, {*skipped, *self.crashed_in}, self.max_wait, self._options)
         return child
 
     def receive(self) -> None:

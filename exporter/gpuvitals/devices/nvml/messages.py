@@ -1,4 +1,4 @@
-"""What the NVML worker tells the exporter."""
+"""What the exporter and the NVML worker tell each other."""
 
 from typing import TypedDict
 
@@ -36,6 +36,13 @@ class Versions(TypedDict, total=False):
     version: str
     nvml_version: str
     cuda_version: str
+
+
+class ReadOptions(TypedDict):
+    """What the settings change about a pass."""
+
+    gpm: bool
+    holds_contexts: bool  # The exporter keeps a CUDA context on each GPU that allows it.
 
 
 class InstanceReport(TypedDict):

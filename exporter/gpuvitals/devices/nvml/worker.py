@@ -7,14 +7,16 @@ from gpuvitals.devices.channel import MAIN_SLOT, ParentChannel
 from gpuvitals.devices.nvml.board import BoardReader
 from gpuvitals.devices.nvml.calls import CallError, DownError, Nvml
 from gpuvitals.devices.nvml.events import HandleNames
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuReport, Versions
+from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuReport, ReadOptions, Versions
 from gpuvitals.devices.nvml.thread_pool import GpuThreadPool
 from gpuvitals.util.text import printable
 
 
 class _Gpu:
-    def __init__(self, channel: ParentChannel, index: int, gpm: bool, names: HandleNames) -> None:
-        self._reader = BoardReader(channel, index, gpm, names)
+    def __init__(
+        self, channel: ParentChannel, index: int, options: ReadOptions, names: HandleNames
+    ) -> None:
+        self._reader = BoardReader(channel, index, options, names)
         self.busy_since: float | None = None
         self.outcomes: list[GpuReport | int | str] = []
 
@@ -35,11 +37,11 @@ def serve(channel: ParentChannel) -> None:
     try:
         nvml.call("nvmlInit")
         channel.send("versions", _versions(nvml))
-        for only, skipped, max_wait, gpm in channel.requests():
+        for only, skipped, max_wait, options in channel.requests():
             count = min(nvml.call("nvmlDeviceGetCount"), MAX_GPUS)
             wanted = [i for i in range(count) if only in (None, i) and i not in skipped]
             for index in set(wanted) - gpus.keys():
-                gpus[index] = _Gpu(channel, index, gpm, names)
+                gpus[index] = _Gpu(channel, index, options, names)
             channel.send("answer", _sample(pool, count, {i: gpus[i] for i in wanted}, max_wait))
     except (CallError, DownError) as error:
         channel.send("answer", error.code)

@@ -204,3 +204,20 @@ tests:
               description: The stage jobs fails on node-a, so its metrics are missing.
               runbook: docs/alerts.md#gpuvitalssamplestagefailing
       - {alertname: GpuVitalsSampleStageFailing, eval_time: 21m, exp_alerts: []}
+
+  - name: the state folder is full for a while
+    interval: 1m
+    input_series:
+      - series: gpuvitals_reports_up{instance="node-a"}
+        values: 1x4 0x19 1x5
+    alert_rule_test:
+      - {alertname: GpuVitalsReportsNotKept, eval_time: 15m, exp_alerts: []}
+      - alertname: GpuVitalsReportsNotKept
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node-a}
+            exp_annotations:
+              summary: The reports of jobs cannot be written
+              description: Jobs on node-a leave no report, because its state folder is full, read-only or hung.
+              runbook: docs/alerts.md#gpuvitalsreportsnotkept
+      - {alertname: GpuVitalsReportsNotKept, eval_time: 27m, exp_alerts: []}

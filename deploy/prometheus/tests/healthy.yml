@@ -12,6 +12,8 @@ tests:
         values: 1x120
       - series: gpuvitals_simulated{instance="node-a"}
         values: 0x120
+      - series: gpuvitals_reports_up{instance="node-a"}
+        values: 1x120
       - series: gpuvitals_last_sample_timestamp_seconds{instance="node-a"}
         values: 0+60x120
       - series: gpuvitals_driver_up{instance="node-a"}

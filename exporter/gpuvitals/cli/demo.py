@@ -1,6 +1,8 @@
 """`gpuvitals demo`: the exporter over simulated data."""
 
 import argparse
+import tempfile
+from dataclasses import replace
 
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.demo.assembly import demo_sampler, replay_sampler
@@ -16,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     logs.configure(settings.log_level, settings.log_format)
-    replaying = args.replay is not None
-    sampler = replay_sampler(settings, args.replay) if replaying else demo_sampler(settings)
-    serve(settings, sampler)
+    if args.replay is not None:
+        serve(settings, replay_sampler(settings, args.replay))
+        return 0
+    with tempfile.TemporaryDirectory(prefix="gpuvitals-demo-") as folder:
+        serve(replace(settings, state_dir=folder, keeps_state=True), demo_sampler(settings, folder))
     return 0

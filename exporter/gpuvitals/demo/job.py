@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from gpuvitals.demo import stacks
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.pages.watched import Moment
+from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.layout import OPS, Group, Header, Phase, Series, StepFlag, TimedStep
 from gpuvitals.probe.formats.layout import Device as Memory
@@ -66,6 +67,9 @@ class SimulatedJobMonitor:
             for ago in range(_HISTORY - 3, 0, -3):  # So that there is a verdict from the start.
                 self._sample_at(self._job, Moment(now.monotonic - ago, now.unix - ago), devices)
         return self._sample_at(self._job, now, devices)
+
+    def watch_of(self, job_id: str) -> JobWatch | None:
+        return self._monitor.watch_of(job_id)
 
     def close(self) -> None:
         self._monitor.close()

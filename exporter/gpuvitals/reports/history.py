@@ -83,6 +83,8 @@ class JobHistory:
         if periods and periods[-1].attempt == view.attempt and self._knows_less(job, verdict.state):
             return False
         is_reworded = verdict.state in END_STATES and verdict.summary != self._verdict.summary
+        # A stuck rank's stack can come after the verdict, and just before everything is killed.
+        is_reworded |= verdict.location is not None and self._verdict.location is None
         self._verdict, self._missing = verdict, view.missing
         at = job.ended_at if job.ended_at and verdict.state in END_STATES else now
         is_new = not periods

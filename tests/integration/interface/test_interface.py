@@ -40,7 +40,7 @@ def test_everything_public_is_promised():
 def test_every_promised_route_answers(demo):
     (job,) = eventually(lambda: demo.json()["jobs"])
     for path in ROUTES - {"/ws", "/peer"}:
-        assert demo.get(path.replace("JOB", job["job_id"]))
+        eventually(lambda path=path: demo.get(path.replace("JOB", job["job_id"])))
     with pytest.raises(HTTPError, match="426"):
         demo.get("/ws")
 

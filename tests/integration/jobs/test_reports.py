@@ -121,3 +121,14 @@ def test_a_folder_that_cannot_be_written_costs_only_the_report(tmp_path):
         assert exporter.metrics().value("gpuvitals_reports_up") == 0
         assert exporter.json()["failed_stages"] == []
         assert exporter.log().count("no reports are kept") == 1
+
+
+def test_the_demos_report_says_that_it_is_simulated_and_is_not_kept(tmp_path, capsys):
+    save(tmp_path / "state", stored_report(job_id="real"))
+    with Exporter(command="demo", env=isolated_env(tmp_path)) as demo:
+        (job,) = eventually(lambda: demo.json("/reports")["jobs"])
+        for command in ("report", "jobs"):
+            assert main([command, "--url", demo.url]) == 0
+            assert "SIMULATED" in capsys.readouterr().out
+    assert job["job_id"] != "real"
+    assert len(list(tmp_path.glob("state/reports/*"))) == 1

@@ -28,7 +28,8 @@ TESTS = {
         f"{DEVICES}/test_xids.py::test_an_event_counts_once_for_the_gpu_that_it_names",
     ],
     "cuda-bindings": [
-        "tests/integration/exporter/test_cuda_memory.py::test_auto_drops_the_value_when_a_job_starts"
+        "tests/integration/exporter/test_cuda_memory.py"
+        "::test_hold_follows_a_busy_gpu_and_leaves_an_exclusive_one"
     ],
     "msgspec": [
         f"{DEVICES}/test_lasting_faults.py::test_a_fault_outlives_restarts_until_the_gpu_is_reset",

@@ -57,9 +57,12 @@ class Arrival:
         for names in _PLACE_VARIABLES:
             rank, world_size = (page_opening.number(name, -1) for name in names)
             if 0 <= rank < world_size:
-                target = meeting_place(None, None, os.environ)
-                can_meet = target is not None or bool(os.environ.get(URL_VARIABLE))
-                if world_size > 1 and can_meet and not _is_launcher():
+                # Without MASTER_ADDR, the place that the user names is taken for the job's store.
+                urls = (None, os.environ.get(URL_VARIABLE))
+                target = next(
+                    filter(None, (meeting_place(u, None, os.environ) for u in urls)), None
+                )
+                if world_size > 1 and target is not None and not _is_launcher():
                     self._start((rank, world_size, target))
                 return
 

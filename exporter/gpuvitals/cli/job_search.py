@@ -38,6 +38,9 @@ _JOB_TIMEOUT = 30.0  # The exporter gives the other nodes 20 s.
 _FOLDER_TIMEOUT = 10.0
 _MAX_BYTES = 256 << 20
 _MAX_EXPORTERS = 64
+_EVERY = 10_000
+# A shared folder has a file for each node of a job, where an exporter sends whole jobs.
+_LATEST_SENT, _LATEST_READ = 100, 2000
 _MAX_TRIES = 3
 _MAX_SKIPPED = 10
 _NO_EXPORTER = ("refused", "unreachable", "timeout")
@@ -118,8 +121,9 @@ class JobSearch:
                     self._live.append(convert(job | more | {"owner": owner}, ListedJobJson))
         return self._live
 
-    def jobs(self, wanted: str | None = None, limit: int = 100) -> list[ListedJobJson]:
-        """The live jobs and those that have a report. An exporter sends at most `limit`."""
+    def jobs(self, wanted: str | None = None, every: bool = False) -> list[ListedJobJson]:
+        """The live jobs and the latest reports. All are searched for one that is wanted."""
+        limit, newest = (_EVERY, None) if every or wanted else (_LATEST_SENT, _LATEST_READ)
         live = self.live()
         reported: list[ListedJobJson] = []
         if not (self._prometheus or self._absence):
@@ -134,7 +138,7 @@ class JobSearch:
                 self._say_once(listing["skipped"])
         # This machine's folder says nothing about what another machine has been running.
         if wanted or self._folder_was_given or self._absence or not self._remote.given_by_user:
-            reported += self._from_folder(self._archive.jobs) or ()
+            reported += self._from_folder(lambda: self._archive.jobs(newest)) or ()
         found: dict[str, ListedJobJson] = {}
         for job in (*reported, *live):
             if job.job_id not in found or _knows_more(job, found[job.job_id]):

@@ -10,7 +10,6 @@ from gpuvitals.cli.job_search import JobSearch, add_search_arguments, answer, no
 from gpuvitals.ui.job_list import by_priority, job_table, worst_first
 
 LATEST_ENDED = 30
-_ALL = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(search: JobSearch, args: argparse.Namespace) -> None:
-    found = search.jobs(limit=_ALL) if args.all else search.jobs()
+    found = search.jobs(every=args.all)
     running = sum(job.running for job in found)
     jobs = worst_first(found if args.all else by_priority(found)[: running + LATEST_ENDED])
     if args.json:

@@ -8,6 +8,7 @@ import pytest
 
 from gpuvitals.devices.health.throttle import REASON_BITS
 from gpuvitals.devices.nvml.bindings import STRUCTURES
+from gpuvitals.devices.readings import field_ids
 from tests.support.standin import layout
 from tests.support.tools import ROOT, require_tool, unavailable
 
@@ -121,6 +122,12 @@ def test_the_exporters_own_structures_are_nvidias(nvidia_header, tmp_path):
         for member in (member for member, _ in structure._fields_ if member[0] != "_"):
             ours[f"offsetof({name}, {member})"] = getattr(structure, member).offset
             ours[f"sizeof((({name} *)0)->{member})"] = getattr(structure, member).size
+    assert ours == evaluate(nvidia_header, list(ours), tmp_path)
+
+
+def test_the_exporters_field_ids_are_nvidias(nvidia_header, tmp_path):
+    ours = {f"NVML_FI_DEV_{name}": id_ for name, id_ in vars(field_ids).items() if name.isupper()}
+    assert ours
     assert ours == evaluate(nvidia_header, list(ours), tmp_path)
 
 

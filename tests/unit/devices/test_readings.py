@@ -1,8 +1,6 @@
 import psutil
-import pynvml
 import pytest
 
-from gpuvitals.devices.readings import field_ids
 from tests.support.standin import Process
 from tests.support.waiting import eventually
 
@@ -301,9 +299,3 @@ def test_a_burst_between_two_scrapes_shows_in_the_recent_values(standin, stepped
     assert [scrape.value("gpuvitals_" + n.format("max")) for n in names] == [1, 668.57, 400 * MIB]
     means = [scrape.value("gpuvitals_" + name.format("mean")) for name in names]
     assert means == [0.25, 218.57, 100 * MIB]
-
-
-def test_field_ids_are_those_of_the_bindings():
-    ours = {name: value for name, value in vars(field_ids).items() if name.isupper()}
-    assert ours
-    assert ours == {name: getattr(pynvml, f"NVML_FI_DEV_{name}") for name in ours}

@@ -48,6 +48,10 @@ class Settings:
     pod_logs: str = "/var/log/pods"
     pod_resources: str = "/var/lib/kubelet/pod-resources/kubelet.sock"
 
+    kubernetes_api: bool = False
+    pod_labels: tuple[str, ...] = ()  # Any of these switches `kubernetes_api` on.
+    exit_for_restart: bool = False
+
     dcgm_compat: str = "off"
     dcgm_counters: str | None = None
     dcgm_hpc_job_mapping_dir: str | None = None

@@ -3,6 +3,8 @@ image:
   repository: ""
   # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:4f0c… It decides which image runs, whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -18,6 +20,9 @@ fullnameOverride: ""
 
 # The runtime that mounts the driver. Use "" where NVIDIA's is the default runtime.
 runtimeClassName: nvidia
+dra:
+  # Gets the GPUs through an admin claim on this DeviceClass, where there is no runtime class.
+  deviceClass: ""
 # The exporter runs on nodes that have any of these labels. [] means every node.
 gpuNodeLabels:
   - nvidia.com/gpu.present
@@ -77,6 +82,31 @@ dcgm:
   # Has the ServiceMonitor copy pod, namespace and container to exported_pod and so on.
   exportedLabels: false
 
+# Ends the container when only a new one can get the driver, as after a boot on which the pod came
+# up first (--driver.exit-for-restart).
+restartForDriver: true
+
+## Training jobs (full profile only)
+
+# Adds the probe to new pods that ask for GPUs, through a MutatingAdmissionPolicy. That needs
+# Kubernetes 1.36, or 1.34 with the beta switched on. The label gpuvitals/watch, on a pod or a
+# namespace, opts in with "true" and out with "false".
+injection:
+  enabled: false
+  # These are watched with no label. ["*"] means all.
+  namespaces: []
+  # These are never watched, and nor is the release's own.
+  excludeNamespaces: [kube-system]
+  # Leaves pods alone until an exporter has run from this image, so that a wrong image holds no job
+  # up. Switch it off if your GPU nodes scale down to none.
+  waitForExporter: true
+
+# Lets the exporter get pods from the API server. It then names unwatched jobs too.
+apiServer:
+  enabled: false
+  # The pod labels to export, such as [team, kueue.x-k8s.io/queue-name].
+  podLabels: []
+
 ## Access to the node (full profile only)
 
 # SYS_PTRACE opens /proc/PID/root, through which the pages of probes in other pods are read.
@@ -94,14 +124,25 @@ hostPaths:
   sysfs: /sys
   # Where a scheduler's prolog lists each GPU's jobs (--dcgm.hpc-job-mapping-dir).
   hpcJobMapping: ""
+  # A folder with the driver's libraries in lib64, where no container runtime mounts them.
+  driver: ""
 # Serves `port` on the node's address, where the other nodes of a training job look for it.
 hostPort: true
 # Also reads XIDs and NVSwitch errors from /dev/kmsg. This makes the container privileged.
 kernelLog: false
-# Gives access to MIG instances. NVIDIA's runtime requires SYS_ADMIN for this.
+# Gives access to MIG instances. `true` adds SYS_ADMIN, which is enough for NVIDIA's legacy hook.
+# Under CDI, which is now NVIDIA's default, use `privileged`.
 migMonitoring: false
 
 ## Security
+
+# Each key replaces the profile's own, and null removes it.
+podSecurityContext: {}
+securityContext: {}
+hostNetwork: false
+openshift:
+  # The SecurityContextConstraints that the pod's account may use.
+  securityContextConstraints: ""
 
 tls:
   # A Secret with tls.crt and tls.key. A renewed certificate is picked up without a restart.
@@ -130,13 +171,19 @@ networkPolicy:
 service:
   annotations: {}
 
-# These two need the Prometheus Operator. Its selectors often want a label such as
+# These three need the Prometheus Operator. Its selectors often want a label such as
 # {release: kube-prometheus-stack}.
 serviceMonitor:
   enabled: false
   labels: {}
   interval: 15s
   # Added to the endpoint: tlsConfig, basicAuth, metricRelabelings and so on.
+  endpoint: {}
+# The same, in place of serviceMonitor.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
   endpoint: {}
 prometheusRule:
   enabled: false

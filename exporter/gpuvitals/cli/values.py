@@ -42,6 +42,12 @@ def rdma_ports(text: str) -> str:
     return text
 
 
+def label_key(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", text, re.A):
+        raise ValueError(f"{text!r} is not the key of a label, such as team or example.com/team")
+    return text
+
+
 def path(text: str) -> str:
     if not text:
         raise ValueError("the path is empty")

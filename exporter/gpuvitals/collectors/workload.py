@@ -21,6 +21,11 @@ NAME_INFO = gauge(
     "What the scheduler calls an owner of the GPU, and its account, where the scheduler says.",
     (*GPU_LABELS, *OWNER_LABELS, "kind", "scheduler_id", "name", "account"),
 )
+LABEL_INFO = gauge(
+    "gpuvitals_workload_label_info",
+    "One series for each label of an owner's pod that --kubernetes.pod-label names.",
+    (*GPU_LABELS, *OWNER_LABELS, "label", "value"),
+)
 WATCHED = gauge(
     "gpuvitals_workload_watched",
     "1 if a probe reports from this owner of the GPU, and 0 if none does, so it gets no verdict.",
@@ -38,7 +43,7 @@ MEMORY = gauge(
 )
 UP = gauge(
     "gpuvitals_attribution_up",
-    "Whether a source of owners works: kubelet, job_mapping or processes. "
+    "Whether a source of owners works: kubelet, api_server, job_mapping or processes. "
     "Absent where the machine has no such source.",
     ("source",),
 )
@@ -59,7 +64,7 @@ class WorkloadCollector(SnapshotCollector):
     """The pods, Slurm jobs, containers and users that own each GPU."""
 
     name = "workload"
-    declared = (INFO, NAME_INFO, WATCHED, MIG_INFO, MEMORY, UP, UNAVAILABLE, UNRESOLVED)
+    declared = (INFO, NAME_INFO, LABEL_INFO, WATCHED, MIG_INFO, MEMORY, UP, UNAVAILABLE, UNRESOLVED)
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         ownership = snapshot.ownership
@@ -74,6 +79,12 @@ class WorkloadCollector(SnapshotCollector):
             for uuid, owners in ownership.of_device.items()
             for owner in owners
             if (job := owner.workload)
+        )
+        yield LABEL_INFO.of(
+            ((*gpus[uuid], *owner.label_values(), *label), 1)
+            for uuid, owners in ownership.of_device.items()
+            for owner in owners
+            for label in owner.labels
         )
         yield WATCHED.of(
             ((*gpu_labels(device), *owner.label_values()), int(is_watched))

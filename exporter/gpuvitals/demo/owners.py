@@ -7,8 +7,10 @@ from gpuvitals.workloads.merge import with_owners
 from gpuvitals.workloads.model import UNRESOLVED_KINDS, UP, Allocation, Owner, Ownership, Workload
 
 _PRETRAINING = Workload("Job", "research/llm-pretrain", "llm-pretrain", "research")
-TRAINER = Owner("research", "llm-pretrain-0", "trainer", workload=_PRETRAINING)
-NOTEBOOK = Owner("analytics", "notebook-0", "jupyter")
+TRAINER = Owner(
+    "research", "llm-pretrain-0", "trainer", workload=_PRETRAINING, labels=(("team", "language"),)
+)
+NOTEBOOK = Owner("analytics", "notebook-0", "jupyter", labels=(("team", "growth"),))
 
 
 def _owner_on(gpu_instance: int | None) -> Owner:

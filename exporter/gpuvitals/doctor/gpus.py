@@ -44,6 +44,10 @@ _WITH_A_REMEDY = (
     *("critical_xid", "warning_xid", "nvlink_down", "nvlink_errors", "memory_worn"),
     *("pcie_narrow", "pcie_slow", "pcie_errors"),
 )
+_PRIVILEGE_REMEDY = (
+    "Run as root. In MIG mode a container must be privileged (the chart's "
+    "migMonitoring=privileged), and be made anew after the GPU is repartitioned."
+)
 _CUDA_REMEDY = (
     "Check that libcuda.so.1 is installed and nvidia_uvm is loaded; a container needs "
     "NVIDIA_DRIVER_CAPABILITIES=compute,utility. --cuda.memory=off does without CUDA."
@@ -129,7 +133,7 @@ def _gpu(device: Device, told: dict[tuple[str, ...], str], cuda_works: bool) -> 
         listed = ", ".join(unsupported) if first == subject else f"the same as {first}"
         yield note(subject, f"not supported: {listed}")
     for reason, text, remedy in (
-        ("no_permission", "refused", "Run as root. In MIG mode, a container needs more privilege."),
+        ("no_permission", "refused", _PRIVILEGE_REMEDY),
         (OUT_OF_RANGE, "impossible values dropped", _REPORT),
         (PID_NAMESPACE, "hidden by this pid namespace", "Use `hostPID` or `--pid=host`."),
         ("driver_error", "the driver failed to read", f"Check `dmesg`. {_REPORT}"),

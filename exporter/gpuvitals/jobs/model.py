@@ -132,7 +132,10 @@ class Job:
         """The node's word comes before the job's own, since a job can set any variable."""
         rank = self.ranks[0]
         owner = rank.owner
-        known = (owner.workload or Workload()).completed_by(rank.workload or Workload())
+        said = rank.workload or Workload()
+        if owner.namespace and said.kind and not said.id:
+            said = said.in_namespace(owner.namespace)
+        known = (owner.workload or Workload()).completed_by(said)
         if owner.slurm_job_id:
             known = known.completed_by(Workload("slurm", owner.slurm_job_id))
         return known.completed_by(Workload(user=owner.user)) if known.kind else None

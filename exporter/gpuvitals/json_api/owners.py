@@ -30,10 +30,11 @@ class OwnerJson(Struct, omit_defaults=True):
     user: str = ""
     pod_uid: str = ""
     workload: WorkloadJson | None = None
+    labels: Annotated[dict[str, str], doc("The pod's that --kubernetes.pod-label names.")] = {}
 
 
 class SourceJson(Struct):
-    name: Annotated[str, doc("kubelet, job_mapping or processes.")]
+    name: Annotated[str, doc("kubelet, api_server, job_mapping or processes.")]
     up: Annotated[bool, doc("Whether it works.")]
     reason_code: Annotated[str | None, doc("Why it does not, as in the metrics.")]
     reason: Annotated[str | None, doc("The same as a sentence, with the remedy.")]
@@ -51,7 +52,8 @@ def workload_record(workload: Workload | None) -> WorkloadJson | None:
 
 
 def owner_record(owner: Owner) -> OwnerJson:
-    return copy_as(OwnerJson, owner, workload=workload_record(owner.workload))
+    workload = workload_record(owner.workload)
+    return copy_as(OwnerJson, owner, workload=workload, labels=dict(owner.labels))
 
 
 def attribution_record(ownership: Ownership) -> AttributionJson:

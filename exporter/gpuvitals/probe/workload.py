@@ -13,7 +13,7 @@ def from_environment(environ: Mapping[str, str]) -> dict[str, str] | None:
     """The keys are fields of the exporter's `Workload`. The user is left for the kernel to say."""
     job = environ.get("SLURM_JOB_ID")
     if not job:
-        return None
+        return _from_kubernetes(environ)
     array, task = environ.get("SLURM_ARRAY_JOB_ID"), environ.get("SLURM_ARRAY_TASK_ID")
     fields = {
         "kind": "slurm",
@@ -22,6 +22,14 @@ def from_environment(environ: Mapping[str, str]) -> dict[str, str] | None:
         "account": environ.get("SLURM_JOB_ACCOUNT", ""),
     }
     return {k: _cut(text, _MAX_NAME if k == "name" else _MAX_OTHER) for k, text in fields.items()}
+
+
+def _from_kubernetes(environ: Mapping[str, str]) -> dict[str, str] | None:
+    """The chart's policy sets this to KIND/NAME. The namespace is left for the node to say."""
+    kind, _, name = environ.get("GPUVITALS_WORKLOAD", "").partition("/")
+    if not (kind and name):
+        return None
+    return {"kind": _cut(kind, _MAX_OTHER), "name": _cut(name, _MAX_NAME)}
 
 
 def _cut(text: str, size: int) -> str:

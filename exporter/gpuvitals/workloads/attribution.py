@@ -24,6 +24,7 @@ from gpuvitals.workloads.model import (
     Ownership,
     SourceState,
 )
+from gpuvitals.workloads.pod_metadata import PodMetadata
 from gpuvitals.workloads.processes import ProcessInfo, ProcessOwners
 from gpuvitals.workloads.schedulers import KUBERNETES, SchedulerDetector
 
@@ -49,6 +50,9 @@ class Attributor:
             self._job_mapping = Poller(
                 "job_mapping", partial(job_mapping.list_grants, folder), period
             )
+        self._pods: PodMetadata | None = None
+        if settings.kubernetes_api or settings.pod_labels:
+            self._pods = PodMetadata(settings.pod_labels, period)
 
     def attribute(self, devices: Sequence[Device]) -> Ownership:
         unresolved = Counter(dict.fromkeys(UNRESOLVED_KINDS, 0))
@@ -65,13 +69,16 @@ class Attributor:
         sources["processes"] = SourceState(up=False, reason="pid_namespace") if blind else UP
 
         owned = {pid: one for pid, one in identities.items() if one and one.owner}
+        of_process = {pid: self._with_metadata(one.owner) for pid, one in owned.items()}
+        if self._pods:
+            sources["api_server"] = self._pods.state()
         known = Ownership(
-            of_process={pid: one.owner for pid, one in owned.items()},
+            of_process=of_process,
             allocations=allocations,
             sources=sources,
             unresolved=unresolved,
         )
-        users = {pid: one.owner for pid, one in owned.items() if not one.serves_others}
+        users = {pid: of_process[pid] for pid, one in owned.items() if not one.serves_others}
         return with_owners(known, devices, users)
 
     def owner_of(self, pid: int) -> Owner:
@@ -80,7 +87,8 @@ class Attributor:
         if identity is None:
             return NOBODY
         holder = next((one for one in self._described if is_held_by(one, identity.owner)), None)
-        return replace(identity.owner, workload=holder.workload) if holder else identity.owner
+        owner = replace(identity.owner, workload=holder.workload) if holder else identity.owner
+        return self._with_metadata(owner)
 
     def scheduler(self) -> Scheduler | None:
         """This node's scheduler. Of several, one whose allocations we cannot see comes first."""
@@ -100,6 +108,11 @@ class Attributor:
         self._kubelet.close()
         if self._job_mapping:
             self._job_mapping.close()
+        if self._pods:
+            self._pods.close()
+
+    def _with_metadata(self, owner: Owner) -> Owner:
+        return self._pods.describe(owner) if self._pods else owner
 
     def _allocations(
         self, devices: Sequence[Device], sources: dict[str, SourceState], unresolved: Counter[str]
@@ -123,7 +136,8 @@ class Attributor:
             ambiguous = contested(grant.device_id for grant in grants if grant.claim)
             for grant in grants:
                 if grant.device_id not in ambiguous and (target := find(grant.device_id)):
-                    one = Allocation(grant.owner, target.gpu_instance, target.replica, grant.claim)
+                    owner = self._with_metadata(grant.owner)
+                    one = Allocation(owner, target.gpu_instance, target.replica, grant.claim)
                     found.setdefault(target.uuid, []).append(one)
                 else:
                     unresolved["dra_claim" if grant.claim else "device"] += 1

@@ -60,6 +60,7 @@ def _merge(allocations: Sequence[Allocation], users: Iterable[Owner]) -> tuple[O
                 user,
                 container=one.container or user.container,
                 workload=one.workload or user.workload,
+                labels=one.labels or user.labels,
             )
             for one in held
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 
 OWNER_LABELS = ("workload_namespace", "workload_pod", "workload_container", "slurm_job_id", "user")
 WORKLOAD_LABELS = ("kind", "scheduler_id", "name", "account", "user")
@@ -27,6 +27,10 @@ class Workload:
         """The values of WORKLOAD_LABELS, in their order."""
         return (self.kind, self.id, self.name, self.account, self.user)
 
+    def in_namespace(self, namespace: str) -> Workload:
+        """A Kubernetes object is known by its namespace and name, and charged to the namespace."""
+        return replace(self, id=f"{namespace}/{self.name}", account=namespace)
+
     def completed_by(self, other: Workload) -> Workload:
         """A workload of another kind, such as one that runs inside this one, adds nothing."""
         if self.kind and other.kind and self.kind != other.kind:
@@ -46,6 +50,7 @@ class Owner:
     # Not part of the identity: the kubelet's socket names a pod without its UID.
     pod_uid: str = field(default="", compare=False)
     workload: Workload | None = field(default=None, compare=False)  # If the scheduler says.
+    labels: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # The pod's, if allowed.
 
     def __bool__(self) -> bool:
         return any(self.label_values())
@@ -109,6 +114,9 @@ REMEDIES = {
     "too_large": "Its answer is over the size limit.",
     "malformed": "Its answer could not be read. Check that the path names the right thing.",
     "internal_error": "This is a bug in gpuvitals or its installation. Please report the log line.",
+    "no_service_account": "It needs a pod with its account's token. In the chart, set apiServer.",
+    "api_unreachable": "The API server does not answer. Check the pod's network and its policies.",
+    "forbidden": "The service account may not get pods. Give it that right in every namespace.",
     "pid_namespace": "The driver's pids belong to another namespace. Use hostPID or --pid=host.",
 }
 

@@ -9,6 +9,9 @@ from tests.support.tools import ROOT, require_tool, unavailable
 BASE = "localhost/base:test"
 EXPORTER = "localhost/gpuvitals:test"
 PAUSE = "localhost/pause:test"
+TRAINING = "localhost/training:test"  # The base, with a PYTHONPATH of its own.
+TRAINING_PATH = "/job/lib:/opt/more code"
+ALL = (PAUSE, BASE, TRAINING, EXPORTER)
 BASE_FILESYSTEM = ROOT / ".tools/base-image/rootfs.tar"
 
 
@@ -24,7 +27,7 @@ class Images:
         self._build_base()
         self._build_pause()
         self._build_exporter()
-        for image in (BASE, EXPORTER, PAUSE):
+        for image in ALL:
             self._buildah("push", image, f"docker-archive:{self.archive(image)}:{image}")
         return self
 
@@ -36,7 +39,7 @@ class Images:
         return self.folder / f"{image.partition('/')[2].partition(':')[0]}.tar"
 
     def archives(self):
-        return [self.archive(image) for image in (PAUSE, BASE, EXPORTER)]
+        return [self.archive(image) for image in ALL]
 
     def _buildah(self, *arguments):
         # Its mounts, and the cache that it keeps in /var/lib, end with the command.
@@ -51,6 +54,9 @@ class Images:
         self._buildah("run", "--isolation=chroot", container, "/bin/chmod", "755", "/root")
         self._buildah("config", f"--env=PATH={SYSTEM_PATH}", container)
         self._buildah("commit", "--rm", container, BASE)
+        container = self._buildah("from", "--pull-never", BASE)
+        self._buildah("config", f"--env=PYTHONPATH={TRAINING_PATH}", container)
+        self._buildah("commit", "--rm", container, TRAINING)
 
     def _build_pause(self):
         container = self._buildah("from", "scratch")

@@ -118,7 +118,7 @@ class Node:
         tokens = self._write("/run/tokens.csv", f"{token},admin,admin,system:masters\n")
         self.sandbox.run(self.tools["openssl"], "genrsa", "-out", "accounts.key", "2048")
         cluster = {
-            "server": "https://127.0.0.1:6443",
+            "server": f"https://{ADDRESS}:6443",
             "certificate-authority": f"{self.sandbox.folder}/certificates/apiserver.crt",
         }
         kubeconfig = {
@@ -139,7 +139,9 @@ class Node:
         self._daemon(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
-            "--bind-address=127.0.0.1",
+            f"--bind-address={ADDRESS}",  # Pods reach it there, as there is no kube-proxy.
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             f"--advertise-address={ADDRESS}",
             "--cert-dir=certificates",
             f"--token-auth-file={tokens}",

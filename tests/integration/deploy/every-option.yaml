@@ -2,6 +2,7 @@
 image:
   repository: registry.example.com:5000/gpuvitals
   tag: "7"
+  digest: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
   pullSecrets: [{name: registry}]
 runtimeClassName: ""
 nodeSelector: {pool: gpu}
@@ -22,7 +23,7 @@ gpmActivity: false
 expectGpus: 8
 rdmaExclude: ["mlx5_bond_*", "mlx5_3:1"]
 collectorSet: lean
-hostPaths: {hpcJobMapping: /var/spool/gpu-jobs}
+hostPaths: {hpcJobMapping: /var/spool/gpu-jobs, driver: /opt/nvidia}
 collectors: {process: false, device: true}
 dcgm:
   compat: 4.9
@@ -31,6 +32,13 @@ dcgm:
     DCGM_FI_DEV_GPU_TEMP, gauge, GPU temperature (in C).
 kernelLog: true
 migMonitoring: true
+injection: {enabled: true, namespaces: [research], excludeNamespaces: [serving]}
+apiServer: {enabled: true, podLabels: [team, kueue.x-k8s.io/queue-name]}
+dra: {deviceClass: gpu.nvidia.com}
+hostNetwork: true
+podSecurityContext: {supplementalGroups: [44]}
+securityContext: {seLinuxOptions: {type: spc_t}}
+openshift: {securityContextConstraints: privileged}
 tls: {secretName: tls, requireClientCertificate: true}
 basicAuthUsers:
   prometheus: $2b$04$abcdefghijklmnopqrstuuabcdefghijklmnopqrstuvwxyz01234

@@ -120,6 +120,9 @@ def test_values_become_the_exporters_settings(everything, tmp_path):
         "expect_gpus": 8,
         "rdma_exclude": ("mlx5_bond_*", "mlx5_3:1"),
         "collector_set": "lean",
+        "kubernetes_api": True,
+        "pod_labels": ("team", "kueue.x-k8s.io/queue-name"),
+        "exit_for_restart": True,
         "dcgm_hpc_job_mapping_dir": "/var/lib/job-mapping",
         "latency_window": 120,
         "job_hang_after": 90,
@@ -157,7 +160,8 @@ def test_the_pod_leaves_a_node_that_the_gpu_operator_has_paused(render, options)
         "nvidia.com/gpu.deploy.dcgm-exporter": "false",
     }
     assert is_placed_on(objects, node)
-    for label in ("nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.client"):
+    for operand in ("device-plugin", "client", "dra-validator", "dcgm-exporter-dra"):
+        label = f"nvidia.com/gpu.deploy.{operand}"
         assert is_placed_on(objects, node | {label: "true"})
         assert not is_placed_on(objects, node | {label: "paused-for-driver-upgrade"})
         assert not is_placed_on(objects, node | {label: "paused-for-mig-change"})
@@ -183,6 +187,60 @@ def test_mig_monitoring_adds_what_the_nvidia_runtime_requires(render):
     [container] = pod_of(render("--set=migMonitoring=true"))["containers"]
     assert "SYS_ADMIN" in container["securityContext"]["capabilities"]["add"]
     assert {"name": "NVIDIA_MIG_MONITOR_DEVICES", "value": "all"} in container["env"]
+
+
+def test_mig_monitoring_under_cdi_is_privileged(render):
+    [container] = pod_of(render("--set=migMonitoring=privileged"))["containers"]
+    assert container["securityContext"]["privileged"]
+
+
+def test_security_contexts_replace_ours_key_by_key(render, tmp_path):
+    (tmp_path / "values.yaml").write_text(
+        "profile: device-only\n"
+        "podSecurityContext: {runAsUser: 0, runAsNonRoot: false, fsGroup: null}\n"
+        "securityContext: {readOnlyRootFilesystem: false}\n"
+    )
+    pod = pod_of(render("-f", tmp_path / "values.yaml"))
+    assert pod["securityContext"] == {
+        "runAsUser": 0,
+        "runAsNonRoot": False,
+        "runAsGroup": 65532,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    assert pod["containers"][0]["securityContext"] == {
+        "readOnlyRootFilesystem": False,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+    }
+
+
+def test_a_digest_pins_the_exporter_and_the_policys_image_alike(everything):
+    image = pod_of(everything)["containers"][0]["image"]
+    assert image == f"image:7@sha256:{'0123456789abcdef' * 4}"
+    assert image in json.dumps(everything["MutatingAdmissionPolicy"][0]["spec"]["mutations"])
+
+
+def test_only_the_api_server_value_brings_a_token_and_only_to_get_pods(default, everything):
+    assert pod_of(default)["automountServiceAccountToken"] is False
+    assert pod_of(everything)["automountServiceAccountToken"] is True
+    [role] = everything["ClusterRole"]
+    assert role["rules"] == [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+
+
+def test_the_policy_is_the_stable_one_where_the_cluster_has_it(render):
+    objects = render(
+        "--kube-version=1.36.0", "--set=injection.enabled=true,injection.namespaces={*}"
+    )
+    [policy], [binding] = (objects[f"MutatingAdmissionPolicy{end}"] for end in ("", "Binding"))
+    assert policy["apiVersion"] == binding["apiVersion"] == "admissionregistration.k8s.io/v1"
+    assert "matchResources" not in binding["spec"]
+
+
+def test_the_pod_monitor_scrapes_as_the_service_monitor_does(render):
+    [by_pod] = (objects := render("--set=podMonitor.enabled=true"))["PodMonitor"]
+    [by_service] = render("--set=serviceMonitor.enabled=true")["ServiceMonitor"]
+    assert by_pod["spec"]["podMetricsEndpoints"] == by_service["spec"]["endpoints"]
+    assert by_pod["spec"]["selector"] == objects["DaemonSet"][0]["spec"]["selector"]
 
 
 def test_older_clusters_get_apparmor_as_an_annotation(render):
@@ -256,6 +314,12 @@ def test_the_network_policy_admits_other_exporters_and_their_nodes(everything):
         ("profile=device-only,kernelLog=true", "needs profile=full"),
         ("collectors.proces=false", "proces"),
         ("updateStrategy.rollingUpdate.maxSurge=10%", "needs hostPort=false"),
+        ("hostPort=false,hostNetwork=true,updateStrategy.rollingUpdate.maxSurge=1", "hostNetwork"),
+        ("image.digest=4f0c", "digest"),
+        ("injection.namespaces={research}", "needs injection.enabled"),
+        ("profile=device-only,injection.enabled=true", "needs profile=full"),
+        ("apiServer.podLabels={team}", "needs apiServer.enabled"),
+        ("serviceMonitor.enabled=true,podMonitor.enabled=true", "twice"),
         ("dcgm.counters=text", "needs dcgm.compat"),
         ("peers.clientConfigSecretName=client", "needs peers.allow"),
     ],

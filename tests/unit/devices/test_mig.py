@@ -72,6 +72,16 @@ def test_a_stale_handle_costs_that_samples_instances_and_not_the_board(standin, 
     assert len(node.sample().instances) == 1
 
 
+def test_instances_that_the_container_may_not_open_are_said_to_be_missing(standin, stepped):
+    standin.set_mig(0, [Mig(1)])
+    node = stepped(standin)
+    standin.fault("nvmlDeviceGetMigDeviceHandleByIndex", error=4)
+    device = node.sample()
+    assert (device.instances, device.absent["mig_instances"]) == ((), "no_permission")
+    standin.clear_faults()
+    assert "mig_instances" not in node.sample().absent
+
+
 def test_without_privilege_processes_come_from_the_instances(standin, stepped):
     standin.set_mig(0, [Mig(1), Mig(2)])
     standin.set_processes(0, {7: Process(MIB, gpu_instance=1), 8: Process(MIB, gpu_instance=2)})

@@ -109,6 +109,12 @@ counters.csv: {{ b64enc . }}
   hostPath: {path: {{ printf "%s/%s" $sysfs . | quote }}, type: Directory}
 {{- end }}
 {{- end }}
+{{- with .Values.hostPaths.driver }}
+{{- /* An installer fills the folder, and may do so after this pod has started. */}}
+- name: driver-libraries
+  mountPath: /usr/local/nvidia
+  hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+{{- end }}
 {{- with .Values.hostPaths.hpcJobMapping }}
 - name: job-mapping
   mountPath: /var/lib/job-mapping

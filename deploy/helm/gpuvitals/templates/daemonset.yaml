@@ -3,8 +3,6 @@
 {{- $volumes := include "gpuvitals.volumes" . | fromYamlArray }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $annotations := deepCopy .Values.podAnnotations }}
-{{- /* A values file gives a numeric tag as a float, which would print as 2.0261225e+07. */}}
-{{- $tag := kindIs "float64" .Values.image.tag | ternary (int64 .Values.image.tag) .Values.image.tag }}
 {{- with include "gpuvitals.configFiles" . }}
 {{- $_ := set $annotations "checksum/config" (sha256sum .) }}
 {{- end }}
@@ -30,7 +28,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "gpuvitals.fullname" . }}
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ .Values.apiServer.enabled }}
       # Service links would set variables that begin with GPUVITALS_, like our own settings.
       enableServiceLinks: false
       {{- with .Values.runtimeClassName }}
@@ -54,6 +52,7 @@ spec:
         nodeAffinity:
           # An open driver blocks the GPU Operator's upgrades and MIG changes, and a drain spares
           # DaemonSets. So the pod also leaves a node while the Operator has paused its own.
+          # The last two labels are those of its DRA stack.
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               {{- range .Values.gpuNodeLabels | default (list "") }}
@@ -62,7 +61,7 @@ spec:
                   - {key: {{ . }}, operator: Exists}
                   - {key: {{ . }}, operator: NotIn, values: ["false"]}
                   {{- end }}
-                  {{- range list "device-plugin" "client" }}
+                  {{- range list "device-plugin" "client" "dra-validator" "dcgm-exporter-dra" }}
                   - key: nvidia.com/gpu.deploy.{{ . }}
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
@@ -76,22 +75,20 @@ spec:
       {{- if $full }}
       # The driver names processes by host pid, and probes in other pods are found through /proc.
       hostPID: true
-      securityContext:
-        # Only uid 0 may connect to the kubelet's socket.
-        runAsUser: 0
-        runAsGroup: 0
-      {{- else }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
       {{- end }}
-        seccompProfile:
-          type: RuntimeDefault
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      securityContext:
+        {{- include "gpuvitals.podSecurityContext" . | nindent 8 }}
+      {{- if .Values.dra.deviceClass }}
+      resourceClaims:
+        - {name: gpus, resourceClaimTemplateName: {{ include "gpuvitals.fullname" . }}}
+      {{- end }}
       containers:
         - name: exporter
-          image: {{ printf "%s:%s" .Values.image.repository ($tag | default .Chart.AppVersion | toString) | quote }}
+          image: {{ include "gpuvitals.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "gpuvitals.args" . | trim | nindent 12 }}
@@ -123,6 +120,22 @@ spec:
             - name: GPUVITALS_CLIENT_CONFIG_FILE
               value: /etc/gpuvitals/client/client.yml
             {{- end }}
+            {{- if .Values.restartForDriver }}
+            - name: GPUVITALS_DRIVER_EXIT_FOR_RESTART
+              value: "true"
+            {{- end }}
+            {{- if .Values.apiServer.enabled }}
+            - name: GPUVITALS_KUBERNETES_API
+              value: "true"
+            {{- end }}
+            {{- with .Values.apiServer.podLabels }}
+            - name: GPUVITALS_KUBERNETES_POD_LABEL
+              value: {{ join "," . | quote }}
+            {{- end }}
+            {{- if .Values.hostPaths.driver }}
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/nvidia/lib64
+            {{- end }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             {{- if .Values.migMonitoring }}
@@ -143,28 +156,11 @@ spec:
           readinessProbe:
             {{- include "gpuvitals.probe" (dict "path" "/ready" "tls" .Values.tls "timing" .Values.readinessProbe) | nindent 12 }}
           resources:
-            {{- toYaml .Values.resources | nindent 12 }}
+            {{- $claims := empty .Values.dra.deviceClass | ternary dict (dict "claims" (list (dict "name" "gpus"))) }}
+            {{- merge $claims (.Values.resources | default dict) | toYaml | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            readOnlyRootFilesystem: true
-            {{- if .Values.kernelLog }}
-            # The device cgroup lets no other container open /dev/kmsg.
-            privileged: true
-            {{- else }}
-            {{- if not .Values.migMonitoring }}
-            allowPrivilegeEscalation: false
-            {{- end }}
-            capabilities:
-              drop: [ALL]
-              {{- if $full }}
-              add: {{ concat .Values.capabilities (.Values.migMonitoring | ternary (list "SYS_ADMIN") list) | toJson }}
-              {{- end }}
-            {{- end }}
-            {{- if and $full $hasAppArmorField }}
-            # The default profile refuses, and logs, each look at a process outside that profile.
-            appArmorProfile:
-              type: Unconfined
-            {{- end }}
+            {{- include "gpuvitals.securityContext" . | nindent 12 }}
           {{- if or $volumes .Values.extraVolumeMounts }}
           volumeMounts:
             {{- range $volumes }}

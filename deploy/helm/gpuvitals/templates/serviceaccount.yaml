@@ -1,4 +1,4 @@
-# It has no permissions: the exporter never calls the API server.
+# It has no permissions unless apiServer.enabled is set.
 apiVersion: v1
 kind: ServiceAccount
 {{ include "gpuvitals.metadata" (dict "root" .) }}

@@ -132,6 +132,9 @@ class BoardReader:
                 report["instances"] = self._readers.mig.read(handle)
             except CallError as error:
                 absent[messages.MIG_INSTANCES] = error.reason
+            else:
+                if self._readers.mig.some_refused:
+                    absent[messages.MIG_INSTANCES] = "no_permission"
         self._add_processes(handle, report)
         return report
 

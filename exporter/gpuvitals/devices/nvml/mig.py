@@ -9,6 +9,7 @@ from gpuvitals.devices.nvml.messages import InstanceReport
 from gpuvitals.devices.nvml.scalars import ScalarReader
 from gpuvitals.devices.nvml.schedule import Cadence, SlowReadings
 from gpuvitals.devices.readings import MIG_READINGS, Reading
+from gpuvitals.devices.reasons import NVML_NO_PERMISSION
 from gpuvitals.util.text import printable
 
 _MAX_SLOTS = 64
@@ -51,6 +52,7 @@ class MigReader:
         self._readings = [reading for reading in readings if reading.key in keys]
         self._instances: dict[tuple[int, tuple[str, ...]], _Instance] = {}
         self.handles: list[object] = []  # Of every compute instance, from the last `read`.
+        self.some_refused = False  # Whether that left out instances for lack of permission.
 
     def read(self, board: object) -> list[InstanceReport]:
         """Raises CallError, as when the GPU is repartitioned under it."""
@@ -73,6 +75,7 @@ class MigReader:
 
     def _list(self, board: object) -> list[Any]:
         handles = []
+        self.some_refused = False
         slots = self._nvml.call("nvmlDeviceGetMaxMigDeviceCount", board)
         for slot in range(min(slots, _MAX_SLOTS)):
             try:
@@ -81,6 +84,7 @@ class MigReader:
                 # A container may be allowed some of the instances and not the others.
                 if error.code != NOT_FOUND and not error.lasting:
                     raise
+                self.some_refused |= error.code == NVML_NO_PERMISSION
         return handles
 
     def _report(

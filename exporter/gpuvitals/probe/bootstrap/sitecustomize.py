@@ -24,6 +24,22 @@ def _execute(spec: ModuleSpec) -> None:
         spec.loader.exec_module(module)
 
 
+def _restore_hidden_pythonpath() -> None:
+    """Puts the image's PYTHONPATH in place of the file in which the chart's policy has saved it."""
+    prefix = os.path.join(os.path.dirname(_HERE), "pythonpath.")
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    for saved in [entry for entry in entries if entry.startswith(prefix)]:
+        with open(saved, "rb") as file:
+            text = os.fsdecode(file.read())
+        hidden = text.split(os.pathsep) if text else []
+        place = entries.index(saved)
+        entries[place : place + 1] = hidden
+        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+        if saved in sys.path:
+            place = sys.path.index(saved)
+            sys.path[place : place + 1] = map(os.path.abspath, hidden)
+
+
 def _watch() -> None:
     folder = os.path.dirname(_HERE)
     source = os.path.join(folder, "__init__.py")
@@ -41,6 +57,10 @@ def _run_hidden_sitecustomize() -> None:
         _execute(spec)
 
 
+try:
+    _restore_hidden_pythonpath()
+except OSError as error:
+    sys.stderr.write("gpuvitals: the image's PYTHONPATH is lost: " + repr(error) + "\n")
 if sys.version_info >= (3, 9) and _PACKAGE not in sys.modules:
     try:
         _watch()

@@ -7,7 +7,7 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
-# It has no permissions: the exporter never calls the API server.
+# It has no permissions unless apiServer.enabled is set.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -73,6 +73,7 @@ spec:
         nodeAffinity:
           # An open driver blocks the GPU Operator's upgrades and MIG changes, and a drain spares
           # DaemonSets. So the pod also leaves a node while the Operator has paused its own.
+          # The last two labels are those of its DRA stack.
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
@@ -84,6 +85,12 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-10de.present, operator: Exists}
                   - {key: feature.node.kubernetes.io/pci-10de.present, operator: NotIn, values: ["false"]}
@@ -91,6 +98,12 @@ spec:
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
                   - key: nvidia.com/gpu.deploy.client
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
@@ -102,6 +115,12 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: Exists}
                   - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: NotIn, values: ["false"]}
@@ -111,13 +130,19 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
       tolerations:
         - operator: Exists
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -131,6 +156,8 @@ spec:
             # Variables and not flags, so that `gpuvitals why` and `doctor` in the pod see them too.
             - name: GPUVITALS_WEB_LISTEN_ADDRESS
               value: ":9477"
+            - name: GPUVITALS_DRIVER_EXIT_FOR_RESTART
+              value: "true"
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
@@ -159,7 +186,8 @@ spec:
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true

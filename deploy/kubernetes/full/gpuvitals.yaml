@@ -7,7 +7,7 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/warn: privileged
 ---
-# It has no permissions: the exporter never calls the API server.
+# It has no permissions unless apiServer.enabled is set.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -73,6 +73,7 @@ spec:
         nodeAffinity:
           # An open driver blocks the GPU Operator's upgrades and MIG changes, and a drain spares
           # DaemonSets. So the pod also leaves a node while the Operator has paused its own.
+          # The last two labels are those of its DRA stack.
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
@@ -84,6 +85,12 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-10de.present, operator: Exists}
                   - {key: feature.node.kubernetes.io/pci-10de.present, operator: NotIn, values: ["false"]}
@@ -91,6 +98,12 @@ spec:
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
                   - key: nvidia.com/gpu.deploy.client
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
@@ -102,6 +115,12 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: Exists}
                   - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: NotIn, values: ["false"]}
@@ -111,14 +130,19 @@ spec:
                   - key: nvidia.com/gpu.deploy.client
                     operator: NotIn
                     values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dra-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
+                  - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade, paused-for-mig-change]
       tolerations:
         - operator: Exists
       # The driver names processes by host pid, and probes in other pods are found through /proc.
       hostPID: true
       securityContext:
-        # Only uid 0 may connect to the kubelet's socket.
-        runAsUser: 0
         runAsGroup: 0
+        runAsUser: 0
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -133,6 +157,12 @@ spec:
               value: ":9477"
             - name: GPUVITALS_PAUSE_FILE
               value: /run/gpuvitals/pause
+            - name: GPUVITALS_STATE_DIR
+              value: /var/lib/gpuvitals
+            - name: GPUVITALS_PATH_SYSFS
+              value: /host/sys
+            - name: GPUVITALS_DRIVER_EXIT_FOR_RESTART
+              value: "true"
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
@@ -162,18 +192,23 @@ spec:
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities:
-              drop: [ALL]
-              add: ["SYS_PTRACE"]
-            # The default profile refuses, and logs, each look at a process outside that profile.
             appArmorProfile:
               type: Unconfined
+            capabilities:
+              add:
+              - SYS_PTRACE
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           volumeMounts:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: pause, mountPath: /run/gpuvitals, readOnly: true}
+            - {name: state, mountPath: /var/lib/gpuvitals, readOnly: false}
+            - {name: sysfs-bus, mountPath: /host/sys/bus, readOnly: true}
+            - {name: sysfs-class, mountPath: /host/sys/class, readOnly: true}
+            - {name: sysfs-devices, mountPath: /host/sys/devices, readOnly: true}
       volumes:
         - name: pod-resources
           hostPath:
@@ -187,3 +222,19 @@ spec:
           hostPath:
             path: /run/gpuvitals
             type: DirectoryOrCreate
+        - name: state
+          hostPath:
+            path: /var/lib/gpuvitals
+            type: DirectoryOrCreate
+        - name: sysfs-bus
+          hostPath:
+            path: /sys/bus
+            type: Directory
+        - name: sysfs-class
+          hostPath:
+            path: /sys/class
+            type: Directory
+        - name: sysfs-devices
+          hostPath:
+            path: /sys/devices
+            type: Directory

@@ -12,7 +12,25 @@ groups:
           summary: A GPU logged a critical XID error
           description: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} logged XID {{ $labels.xid }}: {{ $labels.meaning }}
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscriticalxid
+
+      # This takes over when GpuVitalsCriticalXid ends.
+      - alert: GpuVitalsNotResetAfterXid
+        expr: |
+          max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="critical_xid"})
+          unless on (instance, gpu, uuid) (
+            gpuvitals_xid_info{severity="critical"}
+            and on (instance, gpu, uuid, xid) time() - gpuvitals_xid_last_timestamp_seconds < 900
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: A GPU still waits for its reset
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has not been reset since its critical XID.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsnotresetafterxid
 
       # A GPU that went before the exporter started is known only from the kernel log.
       - alert: GpuVitalsUnlistedGpuLost
@@ -32,7 +50,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU's memory has uncorrected errors
-          description: Data in the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }} was corrupted.
+          description: >-
+            Data in the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }} was corrupted.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsuncorrectedeccerrors
 
       - alert: GpuVitalsManyCorrectedEccErrors
@@ -42,7 +62,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's memory needs many corrections
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} corrected over 1,000 errors in an hour.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} corrected over 1,000 errors in an hour.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
 
       - alert: GpuVitalsRowRemapPending
@@ -53,7 +75,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU needs a reset to replace bad memory
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses memory that it has marked as bad.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses memory that it has marked as bad.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremappending
 
       - alert: GpuVitalsRowRemapFailed
@@ -62,8 +86,36 @@ groups:
           severity: critical
         annotations:
           summary: A GPU cannot replace bad memory
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} failed to remap a row.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} failed to remap a row.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremapfailed
+
+      - alert: GpuVitalsMemoryBeyondRepair
+        expr: |
+          max by (instance, gpu, uuid, reason) (
+            gpuvitals_health_reason_info{reason=~"memory_unrepairable|sram_threshold_exceeded|memory_worn", state="failed"}
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: A GPU's memory is beyond repair
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} must be replaced: {{ $labels.reason }}.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsmemorybeyondrepair
+
+      - alert: GpuVitalsRepairPending
+        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="repair_pending"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A GPU needs a reset to replace a bad part
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses a bad memory channel or compute unit.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
+          runbook: docs/alerts.md#gpuvitalsrepairpending
 
       - alert: GpuVitalsResetRequired
         expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="reset_required"})
@@ -72,18 +124,22 @@ groups:
           severity: critical
         annotations:
           summary: The driver asks for a GPU reset
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset, or its node a reboot.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset, or its node a reboot.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsresetrequired
 
       # Not width against the maximum: some healthy boards sit in narrower slots.
       - alert: GpuVitalsPcieLinkDegraded
-        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="pcie_narrow"})
+        expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason=~"pcie_narrow|pcie_slow"})
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: A GPU's PCIe link has narrowed
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} uses fewer lanes than it did.
+          summary: A GPU's PCIe link runs below what it can do
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} uses fewer lanes or a lower speed than it could.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspcielinkdegraded
 
       - alert: GpuVitalsPcieReplays
@@ -93,7 +149,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's PCIe link keeps resending
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} replays more than 10 packets a minute.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} replays more than 10 packets a minute.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspciereplays
 
       # Not the number of links down: many boards have links that are never connected.
@@ -104,7 +162,10 @@ groups:
           severity: warning
         annotations:
           summary: A GPU has lost an NVLink
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has fewer links up than it had.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has fewer links up than it had.
+            {{- range printf "min by (link) (gpuvitals_nvlink_link_up{instance=%q,uuid=%q}) == 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} Link {{ .Labels.link }} is down.{{ end }}
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkdown
 
       - alert: GpuVitalsFabricUnhealthy
@@ -114,7 +175,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU is not healthy on its NVLink fabric
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined the fabric, or is degraded on it.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined the fabric, or is degraded on it.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsfabricunhealthy
 
       - alert: GpuVitalsNvlinkErrors
@@ -124,5 +187,8 @@ groups:
           severity: warning
         annotations:
           summary: A GPU's NVLinks keep reporting errors
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has had link errors for ten minutes.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has had link errors for ten minutes.
+            {{- range printf "sum by (link) (increase(gpuvitals_nvlink_link_errors_total{instance=%q,uuid=%q}[5m])) > 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} They rise on link {{ .Labels.link }}.{{ end }}
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkerrors

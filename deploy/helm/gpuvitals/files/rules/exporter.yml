@@ -94,6 +94,16 @@ groups:
           description: The source {{ $labels.source }} fails on {{ $labels.instance }}, so GPUs there may show no owner.
           runbook: docs/alerts.md#gpuvitalsattributionfailing
 
+      - alert: GpuVitalsReportsNotKept
+        expr: max by (instance) (gpuvitals_reports_up) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The reports of jobs cannot be written
+          description: Jobs on {{ $labels.instance }} leave no report, because its state folder is full, read-only or hung.
+          runbook: docs/alerts.md#gpuvitalsreportsnotkept
+
       - alert: GpuVitalsSimulatedData
         expr: max by (instance) (gpuvitals_simulated) == 1
         labels:

@@ -12,7 +12,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU is lost
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} has fallen off the bus or returns only errors.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} has fallen off the bus or returns only errors.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgpulost
 
       # A new exporter does not know a GPU that went before it started, so GpuLost ends then.
@@ -42,7 +44,9 @@ groups:
           severity: critical
         annotations:
           summary: A GPU does not answer
-          description: Driver calls for GPU {{ $labels.gpu }} on {{ $labels.instance }} do not return.
+          description: >-
+            Driver calls for GPU {{ $labels.gpu }} on {{ $labels.instance }} do not return.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgpuhung
 
       - alert: GpuVitalsCudaFailing
@@ -54,7 +58,9 @@ groups:
           severity: warning
         annotations:
           summary: CUDA fails on a GPU that NVML sees
-          description: CUDA cannot use GPU {{ $labels.gpu }} on {{ $labels.instance }}, so jobs may fail to start there.
+          description: >-
+            CUDA cannot use GPU {{ $labels.gpu }} on {{ $labels.instance }}, so jobs may fail to start there.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscudafailing
 
       # Within 3 °C of slowing down. A board reports its margin, its threshold or neither (88 °C).
@@ -71,7 +77,9 @@ groups:
           severity: warning
         annotations:
           summary: A GPU is too hot
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} is at {{ $value }} °C.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} is at {{ $value }} °C.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgputoohot
 
       - alert: GpuVitalsMemoryNearlyFull
@@ -86,6 +94,7 @@ groups:
           summary: A GPU's memory is nearly full
           description: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmemorynearlyfull
 
       - alert: GpuVitalsThermalThrottling
@@ -96,7 +105,9 @@ groups:
           severity: warning
         annotations:
           summary: Heat slows a GPU down
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} lowers its clocks to stay cool.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} lowers its clocks to stay cool.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsthermalthrottling
 
       - alert: GpuVitalsPowerBrake
@@ -107,7 +118,9 @@ groups:
           severity: critical
         annotations:
           summary: The power supply brakes a GPU
-          description: GPU {{ $labels.gpu }} on {{ $labels.instance }} runs at half its clocks or less.
+          description: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} runs at half its clocks or less.
+            {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspowerbrake
 
       # A plain user's process, such as a display server, is not an allocation.

@@ -63,6 +63,7 @@ class NodeMonitor:
         scan = scanned or HostScan()
         if scanned is not None:
             self._ports.update(scan, now)
+        devices = [_in_its_slot(device, scan) for device in devices]
         names = {port.pci_bus_id: port.device for port in scan.ports}
         names |= {device.pci_bus_id: f"GPU {device.index}" for device in devices}
         links = self._pcie.update(scan.pci, devices, names, now)
@@ -157,12 +158,28 @@ def _link_events(links: Sequence[PcieFinding], devices: Sequence[Device]) -> Ite
             yield link.event._replace(between_nodes=True)
 
 
+def _in_its_slot(device: Device, scan: HostScan) -> Device:
+    """By NVML alone, a GPU with fewer lanes than its peers is narrow. Its slot may explain it."""
+    place = scan.pci.get(device.pci_bus_id)
+    best = place.link.best_width if place else None
+    if not (device.health and device.health.reasons and best):
+        return device
+    if device.readings.get("pcie_link_width", 0) < best:
+        return device
+    return _with_reasons(device, [r for r in device.health.reasons if r.code != "pcie_narrow"])
+
+
 def _with_links(device: Device, links: Sequence[PcieFinding]) -> Device:
     faults = [link.fault for link in links if link.fault and device.pci_bus_id in link.gpus]
     if not faults or device.health is None:
         return device
-    found = [*device.health.reasons, *(HealthReason(f.code, f.state, f.detail) for f in faults)]
-    found.sort(key=lambda reason: reason.state != FAILED)
-    first_of_each = {reason.code: reason for reason in reversed(found)}
-    kept = tuple(reason for reason in found if first_of_each[reason.code] is reason)
-    return replace(device, health=Health(kept[0].state, kept))
+    added = (HealthReason(fault.code, fault.state, fault.detail) for fault in faults)
+    return _with_reasons(device, [*device.health.reasons, *added])
+
+
+def _with_reasons(device: Device, found: Sequence[HealthReason]) -> Device:
+    first_of_each: dict[str, HealthReason] = {}
+    for reason in sorted(found, key=lambda reason: reason.state != FAILED):
+        first_of_each.setdefault(reason.code, reason)
+    kept = tuple(first_of_each.values())
+    return replace(device, health=Health(kept[0].state, kept) if kept else Health())

@@ -1,7 +1,10 @@
 """A PCIe link is judged against what both of its ends can do, and by its errors."""
 
+from dataclasses import replace
+
 import pytest
 
+from gpuvitals.devices.health.model import Health, HealthReason
 from tests.support.sysfs import write
 
 
@@ -47,6 +50,15 @@ def test_a_link_that_is_as_it_should_be_is_ok(rig, readings, slot):
     rig.set(0, **readings)
     write(rig.gpus[0].slot.folder, **slot)
     assert lasting(rig) == ("ok",)
+
+
+def test_a_narrow_slot_clears_a_gpu_that_has_fewer_lanes_than_its_peers(rig):
+    narrow = Health("degraded", (HealthReason("pcie_narrow", "degraded", "8 of 16 lanes."),))
+    rig.devices[0] = replace(rig.devices[0], health=narrow)
+    rig.set(0, pcie_link_width=8)
+    assert lasting(rig) == ("degraded", ("pcie_narrow", "GPU 0"))
+    rig.gpus[0].slot.link(width=8, of="max")
+    assert (rig.says(), rig.assessed[0].health) == (("ok",), Health())
 
 
 def test_a_narrow_link_above_a_switch_counts_against_the_gpu_behind_it(rig):

@@ -46,6 +46,13 @@ def with_links(
     return dataclasses.replace(rank, state=replace(state, links=worst))
 
 
+def aged_fault(fault: LinkFault, age: float) -> LinkFault:
+    """A peer's fault, `age` seconds after its report. One that was lasting is taken to last."""
+    began = None if fault.began_seconds is None else fault.began_seconds + age
+    ended = fault.ended_seconds and fault.ended_seconds + age
+    return replace(fault, began_seconds=began, ended_seconds=ended)
+
+
 def parse_cpus(text: str) -> list[range]:
     """Reads a list such as 0-31,64-95. Anything else is no CPU."""
     parts = [_CPU_RANGE.fullmatch(part) for part in text.split(",")]

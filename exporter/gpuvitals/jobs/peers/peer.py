@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gpuvitals.jobs.peers.links import aged_fault
 from gpuvitals.jobs.peers.model import Problem
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.probe.formats.roster import Node
@@ -101,6 +102,8 @@ def claim_due(peers: Sequence[Peer], now: float) -> list[Peer]:
 
 
 def _aged(rank: RankState, age: float) -> RankState:
+    if rank.links:
+        rank = replace(rank, links=tuple(aged_fault(fault, age) for fault in rank.links))
     if rank.end_signal_seconds is not None:
         rank = replace(rank, end_signal_seconds=rank.end_signal_seconds + age)
     if rank.ended_seconds is not None:

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from gpuvitals.jobs.peers.peer import _aged
 from gpuvitals.jobs.verdicts.hardware import with_hardware
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.model import MAX_EVIDENCE, Verdict
@@ -78,6 +79,11 @@ def test_a_hang_with_no_late_rank_names_a_port_that_failed_when_it_began(fault, 
     judgement = judge(on_nodes(stuck_together(), {2: [fault]}), 3)
     assert said(judgement) == ("hung", (), cause)
     assert ("on node-c" in judgement.verdict.summary) == (cause == "network")
+
+
+def test_a_port_stays_named_while_its_nodes_last_report_grows_old():
+    ranks = on_nodes(stuck_together(), {2: [port("down", began=302.0)]})
+    assert said(judge([_aged(rank, 200.0) for rank in ranks], 3)) == ("hung", (), "network")
 
 
 def test_a_job_on_one_node_is_not_blamed_on_a_port_but_may_be_on_an_nvlink():

@@ -20,8 +20,9 @@ class Patcher:
         return self.disable_compiler(function) if self.disable_compiler else function
 
     def _traceable(self, function: Function) -> Function:
-        disable = self.disable_compiler
-        return torch_compat.only_inlined(function, disable) if disable else function
+        if self.disable_compiler:
+            torch_compat.skip_frame(function)
+        return function
 
     def wrap(
         self,
@@ -33,7 +34,7 @@ class Patcher:
         """Wraps a function, or replaces our earlier wrapper if it is still the outermost.
 
         A function that may be inside a graph needs a `traceable` wrapper: one that only passes
-        the call on while the compiler traces it.
+        the call on while the compiler traces it, and otherwise calls `uncompiled` hooks.
         """
         current = getattr(owner, name)
         ours = self._originals.get((owner, name))

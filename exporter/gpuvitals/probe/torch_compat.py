@@ -116,11 +116,9 @@ def compiler_disabler(dynamo: Any) -> Function:
     return mark
 
 
-def only_inlined(function: Function, mark: Function) -> Function:
-    """The function is never compiled alone, but a caller that is compiled may trace into it."""
-    if mark is not sys.modules[COMPILER_MODULE].disable:
-        del mark(function)._torchdynamo_disable
-    return function
+def skip_frame(function: Function) -> None:
+    """The function is never compiled alone. Its callers may inline it, and its callees compile."""
+    sys.modules[COMPILER_MODULE].eval_frame.skip_code(function.__code__)
 
 
 def unless_fullgraph(hook: Function, mark: Function) -> Function:
@@ -139,7 +137,8 @@ def unless_fullgraph(hook: Function, mark: Function) -> Function:
         if not (is_compiling() and allows_no_break()):
             hook(optimizer, args, kwargs)
 
-    return only_inlined(traceable, mark)
+    del mark(traceable)._torchdynamo_disable  # It is never compiled alone, but may be inlined.
+    return traceable
 
 
 # The dispatcher.

@@ -36,7 +36,10 @@ while True:
 @pytest.fixture(scope="module")
 def emulator(tmp_path_factory):
     """Rank 0 gets GPU 3 and rank 1 gets GPU 0, so that no index matches by chance."""
-    return Emulator(tmp_path_factory.mktemp("gpus"), cuda_order=[1, 0, 3, 2], memory_mib=4096)
+    emulator = Emulator(tmp_path_factory.mktemp("gpus"), cuda_order=[1, 0, 3, 2], memory_mib=4096)
+    for gpu, percent in enumerate((30, 100, 100, 50)):
+        emulator.driver.set_gpm(gpu, tensor=percent)
+    return emulator
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +101,21 @@ def test_a_gpus_throttling_and_xid_show_on_its_rank_and_explain_its_lateness(emu
         assert xids == [None, 1]
         verdict = json.loads(fetch(f"{url}/json"))["jobs"][0]["verdict"]
         assert (verdict["cause"], verdict["ranks"]) == ("gpu", [1]), verdict
+        return True
+
+    eventually(shown, timeout=120, interval=0.5)
+
+
+def test_a_jobs_tensor_core_use_is_that_of_its_own_gpus_and_its_time_is_counted(url):
+    def shown():
+        metrics = Metrics(fetch(f"{url}/metrics").decode())
+        assert metrics.value("gpuvitals_job_tensor_active_ratio") == pytest.approx(0.4)
+        series = metrics.select("gpuvitals_job_time_seconds_total")
+        seconds = {sample.labels["activity"]: sample.value for sample in series}
+        assert len(seconds) == 7
+        assert {name for name in seconds if seconds[name]} == {"startup", "training"}
+        goodput = seconds["training"] / sum(seconds.values())
+        assert metrics.value("gpuvitals_job_goodput_ratio") == pytest.approx(goodput)
         return True
 
     eventually(shown, timeout=120, interval=0.5)

@@ -206,3 +206,8 @@ def test_torch_has_no_operator_that_we_do_not_know(jobs):
     unknown, waits = jobs["unknown_operators"].results[0]
     assert set(unknown) <= {"c10d::check_for_nan"}  # It sends nothing.
     assert [name for name in waits if name.startswith("_c10d")] == ["_c10d_functional::wait_tensor"]
+
+
+def test_the_parts_of_a_step_are_the_gpus_and_not_the_hosts(jobs):
+    for parts in jobs["parts_of_a_step"].results:
+        assert [part / sum(parts) for part in parts] == pytest.approx([0.3, 0.6, 0.1], abs=0.05)

@@ -10,16 +10,17 @@ import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.utils.data import DataLoader
 
-from gpuvitals.probe import watch
+from gpuvitals.probe import step_parts, watch
 from gpuvitals.probe.collectives import operators, sampling
 from tests.integration.nccl import gpu
 from tests.integration.nccl.gpu import busy, payload
-from tests.integration.nccl.models import ddp_model
+from tests.integration.nccl.models import ddp_model, layers
 from tests.support.scenario_runner import (
     RANK,
     join_group,
     main,
     own_page,
+    probe_state,
     scenario,
     tiny_optimizer,
     until,
@@ -376,6 +377,29 @@ def unknown_operators():
     known = {operator.name for operator in operators.known_operators()}
     waits = [name for name in torch._C._dispatch_get_all_op_names() if "c10d" in name]
     return sorted(names - known), sorted(name for name in waits if "wait" in name)
+
+
+@scenario
+def parts_of_a_step():
+    """The host issues each step in a moment, long before the GPU gets to it."""
+    start()
+    step_parts._MARK_EVERY = 0
+    model = layers(180)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    dist.all_reduce(torch.ones(1, device="cuda"))
+
+    def totals_after(steps):
+        for _ in range(steps):
+            model(torch.ones(1, 1024, device="cuda")).sum().backward()
+            busy(20)
+            optimizer.step()
+        torch.cuda.synchronize()
+        return [probe_state().process.signals[part]() for part in step_parts.PARTS]
+
+    totals_after(2)
+    before = totals_after(4)
+    totals_after(1)
+    return [new - old for new, old in zip(totals_after(3), before, strict=True)]
 
 
 if __name__ == "__main__":

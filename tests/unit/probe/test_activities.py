@@ -81,6 +81,11 @@ def test_a_change_of_mode_still_compiles_into_a_full_graph(jobs):
     assert jobs["in_a_full_graph"].result == [3, 2]
 
 
+def test_a_model_whose_forward_passes_are_the_steps_is_still_compiled(jobs):
+    assert jobs["inference_that_is_compiled_later"].result == [3, ["sin", "cos"]]
+    assert jobs["inference_that_is_compiled_later"].warnings == []
+
+
 @pytest.mark.parametrize("name", ["parts", "parts_in_a_closure"])
 def test_a_step_is_split_into_forward_backward_and_optimizer(jobs, name):
     signals, took = page_of(jobs[name]).signals, jobs[name].result

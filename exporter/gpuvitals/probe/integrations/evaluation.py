@@ -18,7 +18,8 @@ class EvaluationIntegration(Integration):
 
     def _noting_mode(self, original: Function) -> Function:
         is_compiling = self.recorder.torch.compiler.is_dynamo_compiling
-        guarded, activities = self.recorder.guarded, self.recorder.process.activities
+        guarded = self.recorder.uncompiled(lambda *words: self.recorder.guarded(*words))
+        activities = self.recorder.process.activities
 
         def train(model: Any, mode: bool = True) -> Any:
             # `train` calls itself for every submodule, and only the outermost call matters.

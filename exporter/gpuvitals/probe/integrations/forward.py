@@ -20,10 +20,15 @@ _THEN_EVERY = 64  # Collectives.
 
 class ForwardIntegration(Integration):
     part = "forward"
+    runs_in_compiled_code = True
     _collectives = 0
+    _model: weakref.ref[Any] | None = None
 
     def install(self, module: Any) -> None:
-        self.recorder.process.find_model = self._find_model
+        if self._model is None:
+            self.recorder.process.find_model = self._find_model
+        elif (model := self._model()) is not None:
+            self.recorder.wrap(type(model), "__call__", self._noting, traceable=True)
 
     def _find_model(self) -> None:
         """Ranks count their collectives alike, so they all find the model in the same pass."""
@@ -34,22 +39,24 @@ class ForwardIntegration(Integration):
         elif self._collectives <= _EARLY_SEARCHES or self._collectives % _THEN_EVERY == 0:
             model = _outermost_module() if process.on_training_thread() else None
             if model is not None:
-                process.find_model = None
-                self.recorder.wrap(type(model), "__call__", self._noting(model), traceable=True)
+                process.find_model, self._model = None, weakref.ref(model)
+                self.install(self.recorder.torch)
 
-    def _noting(self, model: Any) -> Function:
-        recorder, found = self.recorder, weakref.ref(model)
+    def _noting(self, original: Function) -> Function:
+        recorder, found = self.recorder, self._model
         is_compiling = recorder.torch.compiler.is_dynamo_compiling
 
-        def wrapper(original: Function) -> Function:
-            def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-                if not is_compiling() and module is found() and recorder.session is not None:
-                    recorder.guarded(self.part, recorder.session.steps.forward_started)
-                return original(module, *args, **kwargs)
+        @recorder.uncompiled
+        def started() -> None:
+            if recorder.session is not None:
+                recorder.guarded(self.part, recorder.session.steps.forward_started)
 
-            return call
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not is_compiling() and found is not None and module is found():
+                started()
+            return original(module, *args, **kwargs)
 
-        return wrapper
+        return call
 
 
 def _outermost_module() -> Any:

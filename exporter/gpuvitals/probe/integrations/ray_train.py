@@ -43,5 +43,5 @@ class RayTrainIntegration(Integration):
         return train
 
     def _end(self, code: int, error: BaseException | None) -> None:
-        if session := self.recorder.active():
+        if session := self.recorder.session:
             session.end(code, error)

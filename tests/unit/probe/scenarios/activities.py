@@ -5,13 +5,14 @@ import threading
 import time
 
 import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
 from torch.utils.data import DataLoader
 
 import gpuvitals
 from gpuvitals.probe import step_parts, watch
-from tests.support.scenario_runner import main, own_page, probe_state, scenario
+from tests.support.scenario_runner import join_group, main, own_page, probe_state, scenario
 
 PAUSE = 0.2
 
@@ -118,6 +119,30 @@ def in_a_full_graph():
         return result
 
     return list(predict(torch.rand(3, 2)).shape)
+
+
+@scenario
+def inference_that_is_compiled_later():
+    """The model's graph break makes its calls run outside any graph, through the probe's hook."""
+
+    class Model(nn.Module):
+        def forward(self, batch):
+            batch = batch.sin()
+            torch.compiler.disable(lambda: dist.all_reduce(torch.ones(1)))()
+            return batch.cos()
+
+    def backend(graph, _):
+        operators.extend(node.target for node in graph.graph.nodes if node.op == "call_method")
+        return graph
+
+    watch()
+    join_group()
+    model, operators = Model(), []
+    for _ in range(4):
+        model(torch.ones(1))
+    steps = own_page().header["steps"]
+    torch.compile(lambda batch: model(batch), backend=backend)(torch.ones(1))
+    return steps, operators
 
 
 def parts_of(with_closure):

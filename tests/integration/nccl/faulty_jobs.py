@@ -274,6 +274,7 @@ def run_rank(name, folder, rank):
     os.chdir(folder)
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks))
     os.makedirs("dumps", exist_ok=True)
+    os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = "1"  # Without it, torch 2.6 writes no dump at all.
     os.environ["TORCH_NCCL_DEBUG_INFO_PIPE_FILE"] = f"{folder}/dump-now-"
     for variable in ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"):  # New, and old.
         os.environ[variable] = f"{folder}/dumps/trace_"

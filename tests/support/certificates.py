@@ -19,7 +19,8 @@ class Identity(NamedTuple):
 
 
 def password_hash(password):
-    return bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
+    """The salt is fixed, since hashes appear in the names of tests, which workers must agree on."""
+    return bcrypt.hashpw(password.encode(), b"$2b$04$etR6wdUdbgQWiAzgdq.rNu").decode()
 
 
 def write_yaml(path, settings):

@@ -29,7 +29,7 @@ def cluster():
 def jobs(cluster):
     on_a, on_b = "--nodelist=node-a", "--nodelist=node-b"
     jobs = SimpleNamespace(
-        limited=cluster.train(on_b, "--time=1", srun=""),
+        limited=cluster.train(on_b, srun=""),
         hanging=cluster.train("--nodes=2"),
         interrupted=cluster.train("--nodes=2", "--job-name=pretrain", "--account=vision"),
         crashing=cluster.train("--nodes=2", srun="srun --kill-on-bad-exit"),
@@ -38,6 +38,8 @@ def jobs(cluster):
     )
     cluster.wait_for(jobs.hanging, *RUNNING)
     cluster.ask("stuck", jobs.hanging, rank=1)
+    cluster.wait_for(jobs.limited, *RUNNING, node=1)  # However long it takes to start.
+    cluster.slurm.scontrol("update", f"JobId={jobs.limited}", "TimeLimit=1")
     return jobs
 
 

@@ -49,6 +49,7 @@ def test_a_rank_with_nothing_pending_gets_its_groups_name_from_a_peer(tmp_path, 
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "rank 1 is stuck outside any collective"
     assert "  ranks 0, 2 reached all_gather #10 of group default_pg" in lines
+    assert "  rank 1 in that group: issued 9, completed 9" in lines
     assert "Stack of ranks 0, 2, innermost first:" in lines
     assert [line.split()[1] for line in lines if line.startswith("*")] == ["1"]
     assert all(line.isprintable() for line in lines)

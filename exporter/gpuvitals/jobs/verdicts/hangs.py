@@ -288,7 +288,8 @@ def absence_evidence(absence: Absence) -> Iterator[str]:
         group = member.group
         counts = {"issued": group.enqueued, "started": group.started, "completed": group.completed}
         known = ", ".join(f"{name} {n}" for name, n in counts.items() if n is not None)
-        return f"{known}; {member.rank.steps} steps done"
+        # A Flight Recorder dump knows nothing of steps.
+        return f"{known}; {member.rank.steps} steps done" if member.rank.steps else known
 
     peer = absence.present[0]
     yield f"{names(member.rank for member in absence.present)} reached {collective(peer.group)}"

@@ -1,4 +1,5 @@
 # A two-node PyTorch job that gpuvitals watches, with no change to its image or code.
+# The chart's admission policy does the same for every job; this is for clusters without it.
 # The lines marked "gpuvitals" are all that an existing job needs. Set the two images first.
 apiVersion: v1
 kind: Service
@@ -54,6 +55,8 @@ spec:
             # gpuvitals: where other nodes find this node's exporter, on its host port 9477.
             - name: GPUVITALS_ADVERTISE_ADDRESS
               valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            # gpuvitals: the job's kind and name, for `why train` and the dashboards. It is optional.
+            - {name: GPUVITALS_WORKLOAD, value: Job/train}
           resources:
             limits:
               nvidia.com/gpu: 1

@@ -19,47 +19,58 @@ TRAINING_MOUNTS = {
 TRAINING_ENV = {"HOME": "/tmp", "USER": "researcher", "OMP_NUM_THREADS": "1"}
 
 
+def give_torch(pod, more_mounts):
+    """Makes the one container of a pod's spec a training container."""
+    pod["securityContext"] = {"runAsUser": USER, "runAsGroup": USER}
+    pod["terminationGracePeriodSeconds"] = 1
+    [container] = pod["containers"]
+    container["workingDir"] = "/job"
+    variables = TRAINING_ENV | {"PATH": f"{sys.prefix}/bin:/usr/bin", "GLOO_SOCKET_IFNAME": "eth0"}
+    container.setdefault("env", []).extend({"name": n, "value": v} for n, v in variables.items())
+    for number, (target, source) in enumerate((TRAINING_MOUNTS | more_mounts).items()):
+        name = f"host-{number}"
+        pod.setdefault("volumes", []).append({"name": name, "hostPath": {"path": str(source)}})
+        mount = {"name": name, "mountPath": target, "readOnly": True}
+        container.setdefault("volumeMounts", []).append(mount)
+
+
+def _remove_probe(pod):
+    [container] = pod["containers"]
+    del pod["initContainers"], container["env"]
+    for entries in (pod["volumes"], container["volumeMounts"]):
+        entries[:] = [entry for entry in entries if entry["name"] != "gpuvitals"]
+    assert "gpuvitals" not in str(pod)
+
+
 class ExampleJob:
-    def __init__(self, node, folder):
-        self.node = node
+    def __init__(self, node, folder, namespace=NAMESPACE, with_probe=True):
+        self.node, self._namespace = node, namespace
         self._hosts = folder / "hosts"
         self._hosts.write_text("127.0.0.1 localhost\n")
         example = (ROOT / "deploy/examples/kubernetes-job.yaml").read_text()
         self._service, self._job = yaml.safe_load_all(example)
-        self._adapt(self._job["spec"]["template"]["spec"])
-
-    def _adapt(self, pod):
-        pod["securityContext"] = {"runAsUser": USER, "runAsGroup": USER}
-        pod["terminationGracePeriodSeconds"] = 1
+        pod = self._job["spec"]["template"]["spec"]
         pod["initContainers"][0]["image"] = images.EXPORTER
         [container] = pod["containers"]
         container["image"] = images.BASE
-        container["workingDir"] = "/job"
         container["command"] = [word.replace("=gpu", "=1") for word in container["command"]]
-        variables = TRAINING_ENV | {
-            "PATH": f"{sys.prefix}/bin:/usr/bin",
-            "GLOO_SOCKET_IFNAME": "eth0",
-        }
-        container["env"] += [{"name": name, "value": value} for name, value in variables.items()]
-        mounts = TRAINING_MOUNTS | {"/etc/hosts": self._hosts}
-        for number, (target, source) in enumerate(mounts.items()):
-            name = f"host-{number}"
-            pod["volumes"].append({"name": name, "hostPath": {"path": str(source)}})
-            container["volumeMounts"].append({"name": name, "mountPath": target, "readOnly": True})
+        if not with_probe:
+            _remove_probe(pod)
+        give_torch(pod, {"/etc/hosts": self._hosts})
 
     def start(self):
-        self.node.apply(self._service, self._job, namespace=NAMESPACE)
+        self.node.apply(self._service, self._job, namespace=self._namespace)
         addresses = until(lambda: [self.pod(rank)["status"]["podIP"] for rank in (0, 1)])
         with self._hosts.open("a") as hosts:
             for rank, address in enumerate(addresses):
                 hosts.write(f"{address} train-{rank}.train train-{rank}\n")
 
     def stop(self):
-        self.node.kubectl("-n", NAMESPACE, "delete", "job/train", "service/train")
+        self.node.kubectl("-n", self._namespace, "delete", "job/train", "service/train")
 
     def pod(self, rank):
         selector = f"--selector=batch.kubernetes.io/job-completion-index={rank}"
-        return self.node.get("-n", NAMESPACE, "pods", selector)["items"][0]
+        return self.node.get("-n", self._namespace, "pods", selector)["items"][0]
 
     def pod_name(self, rank):
         return self.pod(rank)["metadata"]["name"]

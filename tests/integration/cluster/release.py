@@ -10,6 +10,7 @@ from tests.support.exporter import Metrics, fetch
 from tests.support.tools import ROOT
 
 CHART = ROOT / "deploy/helm/gpuvitals"
+PLATFORMS = ROOT / "deploy/helm/platforms"
 
 
 class Release:

@@ -8,7 +8,7 @@ import yaml
 from tests.integration.cluster import images
 from tests.integration.cluster.discovery import discovering_prometheus, scrape_job_of
 from tests.integration.cluster.node import ADDRESS, NAME, until
-from tests.integration.cluster.release import CHART
+from tests.integration.cluster.release import CHART, PLATFORMS
 from tests.support.exporter import fetch
 from tests.support.standin import MIB
 from tests.support.tools import ROOT
@@ -33,6 +33,12 @@ def dry_run(node, namespace, *options):
 def restricted(node):
     node.create_namespace("restricted", "restricted")
     return "restricted"
+
+
+@pytest.fixture(scope="module")
+def permissive(node):
+    node.kubectl("label", "namespace", "variants", "resource.kubernetes.io/admin-access=true")
+    return "variants"
 
 
 def test_prometheus_discovers_the_pod_and_returns_the_scripted_values(release, driver, query):
@@ -135,8 +141,14 @@ def test_pod_security_restricted_admits_only_the_device_only_profile(node, restr
 
 
 @pytest.mark.parametrize("kernel_log", ["true", "false"])
-def test_the_api_server_accepts_every_option(node, kernel_log):
-    result = dry_run(node, "variants", "-f", EVERY_OPTION, f"--set=kernelLog={kernel_log}")
+def test_the_api_server_accepts_every_option(node, permissive, kernel_log):
+    result = dry_run(node, permissive, "-f", EVERY_OPTION, f"--set=kernelLog={kernel_log}")
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("values", sorted(PLATFORMS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_api_server_accepts_each_platforms_values(node, permissive, values):
+    result = dry_run(node, permissive, "-f", values)
     assert result.returncode == 0, result.stderr
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.integration.cluster import images
 from tests.integration.cluster.example_job import NAMESPACE, ExampleJob, allocated_gpu
-from tests.integration.cluster.node import until
+from tests.integration.cluster.node import ADDRESS, until
 from tests.support.standin import MIB
 
 NOTEBOOK = {
@@ -93,6 +93,28 @@ def test_dcgm_names_carry_the_pod_and_the_node(variant, idle_gpu):
     assert not compatible.metrics().select("DCGM_FI_DEV_POWER_USAGE")
 
 
+def test_the_api_server_gives_an_unwatched_pod_its_name_and_labels(node, variant, idle_gpu):
+    labels = ["team=vision", "private=x", "ray.io/cluster=tune"]
+    node.kubectl("-n", NAMESPACE, "label", "pod", "notebook", *labels)
+    asking = variant(
+        "asking",
+        apiServer={"enabled": True, "podLabels": ["team", "absent"]},
+        sampleInterval="200ms",
+        extraEnv=[
+            {"name": "LD_LIBRARY_PATH", "value": "/driver"},
+            {"name": "KUBERNETES_SERVICE_HOST", "value": ADDRESS},
+            {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
+        ],
+    ).wait()
+
+    [label] = until(lambda: asking.metrics().select("gpuvitals_workload_label_info"))
+
+    expected = {"uuid": idle_gpu, "workload_pod": "notebook", "label": "team", "value": "vision"}
+    assert expected.items() <= label.labels.items()
+    named = {"kind": "RayCluster", "name": "tune", "account": NAMESPACE}
+    assert asking.metrics().select("gpuvitals_workload_name_info", uuid=idle_gpu, **named)
+
+
 def test_ranks_in_two_pods_are_one_job_with_their_owners(release, job, query):
     def ranks():
         return sorted(
@@ -103,6 +125,7 @@ def test_ranks_in_two_pods_are_one_job_with_their_owners(release, job, query):
     expected = [(str(rank), job.pod_name(rank), "train") for rank in (0, 1)]
     until(lambda: ranks() == expected)
     until(lambda: [one["world_size"] for one in release.json()["jobs"]] == [2])
+    assert release.metrics().select("gpuvitals_job_info", scheduler_id=f"{NAMESPACE}/train")
     until(lambda: query('gpuvitals_rank_collective_seconds_count{op="all_reduce"} > 0'))
 
 

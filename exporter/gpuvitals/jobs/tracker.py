@@ -119,6 +119,7 @@ class RankTracker:
             rank=identity.rank,
             life=page.life,
             node=self._node or identity.host,
+            pod=self._owner.pod[:253],
             pid=self._pid,
             gpu=gpus.index_of.get(uuid),
             gpu_uuid=uuid,

@@ -128,8 +128,8 @@ def _signalled_first(ranks: Sequence[RankState], world_size: int) -> list[RankSt
         return []
     oldest = {(_lost_its_peers(r), r.node): r for r in sorted(deaths, key=_age)}.values()
     first = [rank for rank in told if all(_came_before(rank, death) for death in oldest)]
-    # A scheduler ends a whole node's ranks. A signal to just one of them breaks a job.
-    if len(first) == 1 and any(r is not first[0] and r.node == first[0].node for r in ranks):
+    # A scheduler ends all the ranks of a node or a pod. A signal to just one of them breaks a job.
+    if len(first) == 1 and sum((r.node, r.pod) == (first[0].node, first[0].pod) for r in ranks) > 1:
         return []
     return first
 

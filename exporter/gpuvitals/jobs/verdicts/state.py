@@ -262,6 +262,7 @@ class RankState(Struct, frozen=True, gc=False):
     profile: Profile | None = None  # only while a verdict needs it
     end_signal: str = ""  # such as "SIGTERM", if the probe noted that the rank was told to end
     end_signal_seconds: Seconds | None = None  # since then
+    pod: Annotated[str, Meta(max_length=253)] = ""  # its name, on Kubernetes
     stopped_seconds: Seconds = 0.0  # in all, so far
     resumed_seconds: Seconds | None = None  # since it was last resumed, while it runs
 

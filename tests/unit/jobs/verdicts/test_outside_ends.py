@@ -43,6 +43,10 @@ ENDED_FROM_OUTSIDE = {
     "ranks hold out until SIGKILL": [ended(n, 5, "SIGKILL", told=35) for n in ALL],
     "saving fails": [raised(0, 9, "OSError", told=10), *terminated(1, 2, 3, ago=10)],
     "one pod is evicted": [*terminated(2, 3), raised(0, 4.99), raised(1, 4.98)],
+    "one pod of two on a node": [
+        replace(rank, pod=f"train-{rank.rank}")
+        for rank in (*terminated(1), *(raised(n, 4.9) for n in (0, 2, 3)))
+    ],
     "its report is late": [*terminated(2, 3), raised(0, 5.05), raised(1, 5.04)],
     "its peers wait on NCCL": [*terminated(2, 3), running(0), running(1)],
     "and then abort": [*terminated(2, 3, ago=605), *(ended(n, 5, "SIGABRT") for n in (0, 1))],

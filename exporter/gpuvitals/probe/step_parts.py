@@ -34,7 +34,7 @@ class StepParts:
         self._unread: list[tuple[str, Mark]] = []
         self._shares: dict[str, float] = {}
         self._totals: dict[str, int] = {}
-        self._due_at = self._trained = self._paused = 0
+        self.settle_at = self.mark_at = self._trained = self._paused = 0
         for part in PARTS:
             process.signals[part] = functools.partial(self._total, part)
 
@@ -51,10 +51,16 @@ class StepParts:
         self.ended(OTHER if backward_pass() is None else "backward")
         if self.marks is not None and self._paused == self._time_in_pauses():
             self._unread = self.marks
+            if not self._totals:  # A short job gets its first figures at once.
+                self.settle_at = 0
         self.marks = None
 
     def open_step(self, now: int) -> None:
-        """Call after the timer's own `open_step`, which gives marks their times."""
+        """Call after the timer's own `open_step`, which gives marks their times.
+
+        It is needed only from `settle_at` on, and for a timed step from `mark_at` on.
+        """
+        self.settle_at = now + _MARK_EVERY
         if self._unread and self._clock is not self._timer.clock:
             self._unread = []
         elif self._unread and has_time(self._unread[-1][1]):
@@ -64,10 +70,11 @@ class StepParts:
         elapsed, self._trained = trained - self._trained, trained
         for part, share in self._shares.items():
             self._totals[part] = self._totals.get(part, 0) + int(share * elapsed)
-        if now >= self._due_at and self._timer.step is not None and not self._unread:
-            self._clock = self._timer.clock
-            if self._clock.ordinal is not None or self._cuda.ordinal is None:
-                self._due_at, self._paused = now + _MARK_EVERY, self._time_in_pauses()
+        if now >= self.mark_at and self._timer.step is not None:
+            self.mark_at, self._clock = self.settle_at, self._timer.clock
+            # The host's clock says nothing about work on a GPU.
+            if not self._unread and (self._clock.ordinal is not None or self._cuda.ordinal is None):
+                self._paused = self._time_in_pauses()
                 self.marks = []
                 self.ended(OTHER)
 

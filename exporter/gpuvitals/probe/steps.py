@@ -74,25 +74,23 @@ class Steps:
             self._step_without_optimizer(FORWARD)
 
     def backward_started(self) -> bool:
-        """False for a pass that is not the training thread's, or that is only being captured."""
-        if self._process.captures or not self._process.on_training_thread():
+        """Returns whether `backward_finished` has anything to do for this pass."""
+        if self._process.captures or threading.get_ident() != self._process.training_thread:
             return False
         self._process.backward_passes += 1
         if self._activities.evaluated is not None:
             self._activities.training_goes_on()
-        self._part_ended("forward")
+        if self._parts.marks is None:
+            return not self._process.has_optimizer
+        self._guarded("step_parts", self._parts.ended, "forward")
         return True
 
     def backward_finished(self) -> None:
-        self._part_ended("backward")
+        self._guarded("step_parts", self._parts.ended, "backward")
         process = self._process
         is_all_there_is = not (process.has_optimizer or self._page.words[_BATCHES])
         if is_all_there_is and process.backward_passes > _TRIAL_PASSES:
             self._step_without_optimizer(BACKWARD)
-
-    def _part_ended(self, part: str) -> None:
-        if self._parts.marks is not None:
-            self._guarded("step_parts", self._parts.ended, part)
 
     def optimizer_started(self) -> None:
         if self._process.optimizers_hidden:
@@ -119,8 +117,8 @@ class Steps:
         in_backward = backward_pass() is not None
         if self._activities.evaluated is not None:
             self._activities.training_goes_on()
-        if not in_backward:
-            self._part_ended("optimizer")
+        if self._parts.marks is not None and not in_backward:
+            self._guarded("step_parts", self._parts.ended, "optimizer")
         if self._markers.accepts_optimizer(optimizer):
             self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
 
@@ -138,7 +136,9 @@ class Steps:
         number = self._page.end_step(now)
         self._guarded("totals", self.totals.end_step, number, now, loader_wait, timed)
         self._guarded("collectives", self._collectives.open_step, number + 1, now)
-        self._guarded("step_parts", self._parts.open_step, now)
+        parts = self._parts
+        if now >= parts.settle_at or (now >= parts.mark_at and self._collectives.timer.step):
+            self._guarded("step_parts", parts.open_step, now)
         if not is_working:
             self._guarded("cleanup", self._process.dispatcher.release_all)
         self.upkeep(now)
@@ -170,7 +170,8 @@ class Steps:
         if self._batch_in_hand:
             self._batch_in_hand = False
             self._step_without_optimizer(BATCH)
-        self._part_ended(UNDECIDED)
+        if self._parts.marks is not None:
+            self._guarded("step_parts", self._parts.ended, UNDECIDED)
         self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
         self._page.set_phase(_LOADER, monotonic_ns())
         if self._collectives.timer.step is not None:
@@ -186,7 +187,8 @@ class Steps:
         wait, self._loader_wait = self._loader_wait, None
         if wait is not None:
             self._guarded("collectives", self._collectives.timer.close_wait, wait)
-        self._part_ended(OTHER)
+        if self._parts.marks is not None:
+            self._guarded("step_parts", self._parts.ended, OTHER)
         self._page.loader_waited(now - began, now, batches)
         self._page.set_phase(self._phase_before_loader, now)
 

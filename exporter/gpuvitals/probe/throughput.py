@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections import UserDict
-from typing import Any
+from typing import Any, Callable
 
 from . import torch_compat
 from .formats.layout import UNKNOWN
 from .process import Process
 
-_MAX_DEPTH = 3
+_MAX_DEPTH = 4
 
 
 class Throughput:
@@ -18,39 +19,42 @@ class Throughput:
         self._process, self._tensor = process, process.torch.Tensor
         self._counts = {"samples": UNKNOWN, "tokens": UNKNOWN}
         self._given: set[str] = set()  # Those that the job counts itself.
-        self._training_sampler = 0
+        self._opened = (dict, list, tuple, self._tensor)
+        self._iterator: Callable[[], object] = lambda: None  # The one that feeds the training.
+        self._training_sampler = self._batch_size = 0
         for unit in self._counts:
             process.signals[unit] = functools.partial(self._counts.__getitem__, unit)
 
     def add_batch(self, iterator: Any, batch: Any) -> None:
-        process, batch_sampler = self._process, torch_compat.batch_sampler(iterator)
-        if not self._is_for_training(batch_sampler):
+        # The Trainer fetches training batches before it puts the model back into training mode.
+        if iterator is not self._iterator() and not self._adopt(iterator):
             return
-        if isinstance(batch, UserDict):  # As a tokenizer returns.
+        if type(batch) not in self._opened and isinstance(batch, UserDict):  # From a tokenizer.
             batch = batch.data
-        sampler = _fields(batch_sampler)
-        size = sampler.get("batch_size")
-        if type(size) is int and "samples" not in self._given:
-            # The last batch may be short, and the first dimension need not be the batch's.
-            rows = self._rows(batch, _MAX_DEPTH)
-            self._add("samples", size if rows is None else min(rows, size))
         ids: Any = batch.get("input_ids") if type(batch) is dict else None
         if type(ids) is self._tensor and "tokens" not in self._given:
             self._add("tokens", ids.numel())
+        if self._batch_size and "samples" not in self._given:
+            # The last batch may be short, and the first dimension need not be the batch's.
+            rows = self._rows(batch)
+            self._add("samples", self._batch_size if rows is None else min(rows, self._batch_size))
+
+    def _adopt(self, iterator: Any) -> bool:
+        """Whether a new iterator is for training. Its settings are read only once."""
+        process, batch_sampler = self._process, torch_compat.batch_sampler(iterator)
+        if process.has_optimizer and not process.torch.is_grad_enabled():
+            return False
+        is_next_epoch = batch_sampler is not None and id(batch_sampler) == self._training_sampler
+        if process.activities.current == "evaluation" and not is_next_epoch:
+            return False
+        self._iterator, self._training_sampler = weakref.ref(iterator), id(batch_sampler)
+        sampler = _fields(batch_sampler)
+        self._batch_size = size if type(size := sampler.get("batch_size")) is int else 0
         # These are Accelerate's sampler and torch's DistributedSampler.
         shards = sampler.get("num_processes") or _fields(sampler.get("sampler")).get("num_replicas")
         if type(shards) is int and not self._given:
             process.data_parallel_size = shards
-
-    def _is_for_training(self, batch_sampler: object) -> bool:
-        process = self._process
-        if process.has_optimizer and not process.torch.is_grad_enabled():
-            return False
-        if process.activities.current != "evaluation":
-            self._training_sampler = id(batch_sampler)
-            return True
-        # The Trainer fetches its next batches before it puts the model back into training mode.
-        return batch_sampler is not None and id(batch_sampler) == self._training_sampler
+        return True
 
     def add_given(self, unit: str, count: int, world_size: int) -> None:
         if unit not in self._given:  # This step's batches have been counted already.
@@ -62,14 +66,16 @@ class Throughput:
     def _add(self, unit: str, count: int) -> None:
         self._counts[unit] = min(max(self._counts[unit], 0) + count, 2**63 - 1)
 
-    def _rows(self, batch: Any, depth: int) -> int | None:
+    def _rows(self, batch: Any) -> int | None:
         """Only built-in containers are opened, so that none of the job's code runs."""
-        kind = type(batch)
-        if kind is self._tensor:
-            return batch.size(0) if batch.dim() else None
-        if not (depth and kind in (dict, list, tuple) and batch):
-            return None
-        return self._rows(next(iter(batch.values())) if kind is dict else batch[0], depth - 1)
+        for _ in range(_MAX_DEPTH):
+            kind = type(batch)
+            if kind is self._tensor:
+                return batch.size(0) if batch.ndim else None
+            if kind not in self._opened or not batch:
+                break
+            batch = next(iter(batch.values())) if kind is dict else batch[0]
+        return None
 
 
 def _fields(owner: object) -> dict[str, Any]:

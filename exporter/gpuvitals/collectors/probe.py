@@ -1,5 +1,6 @@
 """How the probes are doing, and what became of their pages."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from prometheus_client.metrics_core import Metric
@@ -24,6 +25,13 @@ SKIPPED = counter(
     "Files in a page folder that were not used. Each counts once.",
     ("reason",),
 )
+MAX_TENANTS = 16
+OMITTED = gauge(
+    "gpuvitals_probe_pages_omitted",
+    "Running ranks that are not shown, because the node's budget for jobs is used up. `tenant` is "
+    f"a Kubernetes namespace or a uid; the {MAX_TENANTS} with the most are listed.",
+    ("tenant",),
+)
 
 
 class ProbeCollector(SnapshotCollector):
@@ -31,7 +39,7 @@ class ProbeCollector(SnapshotCollector):
 
     name = "probe"
     signals = SignalFamilies(name)
-    declared = (UP, UNAVAILABLE, *signals.declared, PAGES, SKIPPED)
+    declared = (UP, UNAVAILABLE, *signals.declared, PAGES, SKIPPED, OMITTED)
 
     def families(self, snapshot: Snapshot) -> Iterable[Metric]:
         training = snapshot.training
@@ -42,4 +50,6 @@ class ProbeCollector(SnapshotCollector):
         yield from self.signals.of(ranks)
         if "jobs" not in snapshot.failed_stages:
             yield PAGES.single(training.pages)
+        omitted = Counter(training.pages_omitted).most_common(MAX_TENANTS)
+        yield OMITTED.of(((tenant,), count) for tenant, count in omitted)
         yield SKIPPED.of(((reason,), count) for reason, count in training.pages_skipped.items())

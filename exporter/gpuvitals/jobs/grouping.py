@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,26 +16,61 @@ RENDEZVOUS_TIMEOUT = 5.0  # Seconds after which a rank that has met nobody is sh
 STORE_TIMEOUT = 30.0
 
 
+Claim = tuple[str, int]  # The job id that pages give, and their owner's uid.
+
+
 class Grouping(NamedTuple):
     jobs: dict[str, list[FileId]]  # By job id, in order of rank.
     conflicts: dict[FileId, str]  # Pages that claim a place which is not theirs, and why.
+    names: dict[Claim, str]  # The id under which each claim is shown.
 
 
 def group_into_jobs(
-    pages: Mapping[FileId, WatchedPage], now: Moment, hang_after: float | None = None
+    pages: Mapping[FileId, WatchedPage],
+    now: Moment,
+    hang_after: float | None,
+    earlier_names: Mapping[Claim, str],
 ) -> Grouping:
-    """`pages` are in the order in which they were found, and the first claim to a job id holds."""
-    claims: dict[str, list[FileId]] = {}
+    """`pages` are in the order in which they were found. Two users' pages are never one job."""
+    claims: dict[Claim, list[FileId]] = {}
     for file, page in pages.items():
         if job_id := _job_id(page, now):
-            claims.setdefault(job_id, []).append(file)
-    conflicts: dict[FileId, str] = {}
-    jobs = {
-        job_id: _members(_without_bystanders(files, pages), pages, conflicts)
-        for job_id, files in sorted(claims.items())
+            claims.setdefault((job_id, page.uid), []).append(file)
+    claims = {
+        claim: files
+        for claim, files in claims.items()
         if any(_shows_a_job(pages[file], now, hang_after) for file in files)
     }
-    return Grouping(jobs, conflicts)
+    names = _names(claims, pages, earlier_names)
+    conflicts: dict[FileId, str] = {}
+    jobs = {}
+    for claim in sorted(claims, key=names.__getitem__):
+        if names[claim] != claim[0]:
+            why = f"another user has its job id, so it is shown as {names[claim]}"
+            conflicts.update(dict.fromkeys(claims[claim], why))
+        jobs[names[claim]] = _members(_without_bystanders(claims[claim], pages), pages, conflicts)
+    return Grouping(jobs, conflicts, names)
+
+
+def _names(
+    claims: Mapping[Claim, list[FileId]],
+    pages: Mapping[FileId, WatchedPage],
+    earlier: Mapping[Claim, str],
+) -> dict[Claim, str]:
+    """A job keeps its name. Of new ones with one id, that with the oldest process gets the id."""
+    names = {claim: earlier[claim] for claim in claims if claim in earlier}
+    taken = set(names.values())
+
+    def started(claim: Claim) -> float:
+        return min(pages[file].start_ticks or math.inf for file in claims[claim])
+
+    for claim in sorted((claim for claim in claims if claim not in names), key=started):
+        name, uid = claim
+        while name in taken:
+            name += f"@{uid}"
+        names[claim] = name
+        taken.add(name)
+    return names
 
 
 def _job_id(page: WatchedPage, now: Moment) -> str:
@@ -70,9 +106,9 @@ def _shows_a_job(page: WatchedPage, now: Moment, hang_after: float | None) -> bo
 def _without_bystanders(files: list[FileId], pages: Mapping[FileId, WatchedPage]) -> list[FileId]:
     """A candidate stands for its rank only if no real one does, and no older candidate."""
 
-    def place(file: FileId) -> tuple[int, int, int]:
+    def place(file: FileId) -> tuple[int, int]:
         text = pages[file].contents.text
-        return pages[file].uid, text.membership.attempt, text.identity.rank
+        return text.membership.attempt, text.identity.rank
 
     kept = [file for file in files if not _is_candidate(pages[file])]
     taken = set(map(place, kept))
@@ -94,15 +130,9 @@ def _members(
     files: list[FileId], pages: Mapping[FileId, WatchedPage], conflicts: dict[FileId, str]
 ) -> list[FileId]:
     """One page for each rank of the latest attempt."""
-    running = [file for file in files if pages[file].ended_at is None]
-    uid = pages[(running or files)[0]].uid
-    for file in running:
-        if pages[file].uid != uid:
-            conflicts[file] = "its job belongs to another user"
-    own = [file for file in files if pages[file].uid == uid]
-    attempt = max(pages[file].contents.text.membership.attempt for file in own)
+    attempt = max(pages[file].contents.text.membership.attempt for file in files)
     by_rank: dict[int, FileId] = {}
-    for file in sorted(own, key=lambda file: _precedence(pages[file])):
+    for file in sorted(files, key=lambda file: _precedence(pages[file])):
         text = pages[file].contents.text
         if text.membership.attempt == attempt:
             holder = by_rank.setdefault(text.identity.rank, file)

@@ -155,6 +155,8 @@ class Training:
     cuda_memory: Mapping[str, CudaMemory] = field(default_factory=dict)  # By UUID, from probes.
     pages: int = 0
     pages_skipped: Mapping[str, int] = field(default_factory=dict)  # So far, by reason.
+    pages_omitted: Mapping[str, int] = field(default_factory=dict)  # For lack of room, by tenant.
+    series: int = 0  # The most that the jobs can make.
     expired: tuple[Job, ...] = ()  # Past the retention as of this sample. Only reports see them.
     reports: ReportStatus | None = None  # None where no reports are kept.
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from gpuvitals.jobs import progress
-from gpuvitals.jobs.grouping import Grouping, group_into_jobs
+from gpuvitals.jobs.cuda_memory import newest_trusted
+from gpuvitals.jobs.grouping import Claim, Grouping, group_into_jobs
 from gpuvitals.jobs.model import Job, Rank, Training
 from gpuvitals.jobs.pages.process import pid_namespace
 from gpuvitals.jobs.pages.registry import FileId, PageRegistry
@@ -16,9 +17,11 @@ from gpuvitals.jobs.peers.links import with_links
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.tracker import Gpus, RankTracker
 from gpuvitals.util.text import printable
+from gpuvitals.workloads.background import Lookups
+from gpuvitals.workloads.names import user_name
 
 if TYPE_CHECKING:
-    from gpuvitals.devices.model import CudaMemory, Device
+    from gpuvitals.devices.model import Device
     from gpuvitals.jobs.peers.coordinator import Coordinator
     from gpuvitals.jobs.peers.watch import JobWatch
     from gpuvitals.node.model import Node
@@ -38,7 +41,14 @@ class JobMonitor:
     ) -> None:
         self._settings, self._owner_of = settings, owner_of
         self._simulated, self._clock = simulated, clock
-        self._registry = PageRegistry(settings.page_dir, settings.procfs, settings.keeps_state)
+        self._registry = PageRegistry(
+            settings.page_dir,
+            settings.procfs,
+            settings.keeps_state,
+            lambda pid: owner_of(pid).namespace,
+        )
+        self._users = Lookups(user_name)
+        self._names: dict[Claim, str] = {}
         self._pid_namespace = pid_namespace(settings.procfs)
         # In Kubernetes a rank's host name is its pod's, and an operator needs the node's.
         self._node = "" if simulated else printable(os.environ.get("NODE_NAME", ""), 253)
@@ -51,7 +61,8 @@ class JobMonitor:
     def sample(self, devices: Sequence[Device], node: Node | None = None) -> Training:
         now, gpus, registry = self._clock(), Gpus(devices), self._registry
         registry.refresh(now, [pid for pid in gpus.of_pid if pid is not None])
-        grouping = group_into_jobs(registry.pages, now, self._settings.job_hang_after)
+        grouping = group_into_jobs(registry.pages, now, self._settings.job_hang_after, self._names)
+        self._names = grouping.names
         self._count_conflicts(grouping)
         self._trackers = {file: self._tracker(file, page) for file, page in registry.pages.items()}
         members = {
@@ -62,12 +73,15 @@ class JobMonitor:
         jobs = self._jobs(members, devices, node, gpus, now)
         retired = self._retire_the_old(grouping, now)
         expired = {job_id for job_id, files in grouping.jobs.items() if retired.issuperset(files)}
+        claims = (claim for each in self._trackers.values() for claim in each.cuda_memory(now))
         return Training(
             jobs=tuple(job for job in jobs if job.job_id not in expired),
             expired=tuple(job for job in jobs if job.job_id in expired),
-            cuda_memory=self._cuda_memory(gpus, now),
+            cuda_memory=newest_trusted(claims, devices, self._settings.procfs),
             pages=len(registry.pages),
             pages_skipped=dict(registry.skipped),
+            pages_omitted=registry.omitted,
+            series=registry.series,
         )
 
     def watch_of(self, job_id: str) -> JobWatch | None:
@@ -131,7 +145,7 @@ class JobMonitor:
         ranks = {}
         for job_id, trackers in members.items():
             for tracker in trackers:
-                tracker.look_up_owner(self._owner_of, now)
+                tracker.look_up_owner(self._owner_of, self._users.get, now)
             found = (tracker.rank(gpus, now) for tracker in trackers)
             procfs = self._settings.procfs
             ranks[job_id] = tuple(with_links(rank, node, devices, procfs, now) for rank in found)
@@ -147,12 +161,6 @@ class JobMonitor:
             )
             for job in local
         )
-
-    def _cuda_memory(self, gpus: Gpus, now: Moment) -> dict[str, CudaMemory]:
-        """The newest reading for each GPU."""
-        readings = [pair for t in self._trackers.values() for pair in t.cuda_memory(now)]
-        readings.sort(key=lambda pair: pair[1].read_at)
-        return {uuid: reading for uuid, reading in readings if uuid in gpus.index_of}
 
 
 def _local_job(job_id: str, trackers: list[RankTracker], ranks: tuple[Rank, ...]) -> LocalJob:

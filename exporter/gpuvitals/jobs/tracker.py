@@ -9,6 +9,7 @@ from gpuvitals.devices.model import CudaMemory
 from gpuvitals.devices.model import Device as Gpu
 from gpuvitals.jobs import progress
 from gpuvitals.jobs.breakdown import StepAccount
+from gpuvitals.jobs.cuda_memory import Claim
 from gpuvitals.jobs.interruptions import InterruptionTracker
 from gpuvitals.jobs.model import Breakdown, Rank, TorchMemory
 from gpuvitals.jobs.pages.metadata import SeriesKey
@@ -20,7 +21,6 @@ from gpuvitals.jobs.verdicts.state import GroupState, RankState
 from gpuvitals.jobs.window import Window
 from gpuvitals.probe.formats.layout import Device, Group, Header
 from gpuvitals.workloads.model import NOBODY, Owner
-from gpuvitals.workloads.names import user_name
 
 CUDA_MEMORY_FRESH_FOR = 15.0
 _OWNER_FRESH_FOR = 5.0
@@ -50,14 +50,16 @@ class RankTracker:
         self._account = StepAccount()
         self._stoppage = StoppageReader(page, procfs)
         self._interruptions = InterruptionTracker(page)
-        self._owner = NOBODY
+        self._owner = self._file_owner = NOBODY
         self._owner_due = 0.0
         self._gpu_uuid = ""
         self._groups: tuple[GroupState, ...] | None = None
         self._progress_at = 0
         self._moved_at = 0.0
 
-    def look_up_owner(self, owner_of: Callable[[int], Owner], now: Moment) -> None:
+    def look_up_owner(
+        self, owner_of: Callable[[int], Owner], user_of: Callable[[int], str | None], now: Moment
+    ) -> None:
         pid = self.page.pid
         if pid is not None and self.page.ended_at is None and now.monotonic >= self._owner_due:
             self._owner_due = now.monotonic + _OWNER_FRESH_FOR
@@ -67,7 +69,7 @@ class RankTracker:
             if is_news and self.page.is_alive(now):  # Still alive, so the pid was not reused.
                 self._owner = owner
         if not self._owner:
-            self._owner = Owner(user=user_name(self.page.uid) or str(self.page.uid))
+            self._file_owner = Owner(user=user_of(self.page.uid) or str(self.page.uid))
 
     def rank(self, gpus: Gpus, now: Moment) -> Rank:
         contents = self.page.contents
@@ -83,7 +85,7 @@ class RankTracker:
                 self._stoppage.add_to(self._state(gpus, now), now), now
             ),
             local_rank=text.identity.local_rank,
-            owner=self._owner,
+            owner=self._owner or self._file_owner,
             started_at=header[Header.STARTED_AT_UNIX] / 1e9,
             run_id=text.identity.run_id,
             totals=contents.series,
@@ -99,7 +101,7 @@ class RankTracker:
             workload=text.identity.workload,
         )
 
-    def cuda_memory(self, now: Moment) -> Iterator[tuple[str, CudaMemory]]:
+    def cuda_memory(self, now: Moment) -> Iterator[Claim]:
         """The readings of cuMemGetInfo that are possible and recent."""
         if self.page.ended_at is None:
             for uuid, row in self.page.contents.device_rows():
@@ -107,7 +109,7 @@ class RankTracker:
                 read_at = row[Device.CUDA_READ_AT_UNIX] / 1e9
                 is_recent = -1 < now.unix - read_at < CUDA_MEMORY_FRESH_FOR
                 if is_recent and 0 <= free <= total and 0 < total < 2**50:
-                    yield uuid, CudaMemory(free, total, read_at)
+                    yield Claim(uuid, CudaMemory(free, total, read_at), self._pid, self.page.uid)
 
     def _state(self, gpus: Gpus, now: Moment) -> RankState:
         page = self.page

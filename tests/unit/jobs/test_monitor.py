@@ -180,7 +180,8 @@ def test_another_user_cannot_join_or_replace_a_running_job(bench):
     bench.rank(world_size=2)
     bench.sample()
     os.chown(bench.rank(rank=1, world_size=2, attempt=9).path, 12345, 12345)
-    assert bench.only_rank().state.rank == 0
+    ranks = {job.job_id: [rank.state.rank for rank in job.ranks] for job in bench.sample().jobs}
+    assert ranks == {"job": [0], "job@12345": [1]}
     assert bench.sample().pages_skipped["conflict"] == 1
 
 

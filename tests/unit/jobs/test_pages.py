@@ -178,13 +178,14 @@ def test_a_note_caught_half_written_keeps_its_last_value(bench):
 
 def test_past_the_limit_ended_pages_make_room_and_then_new_ones_wait(bench, monkeypatch):
     monkeypatch.setattr(registry, "MAX_PAGES", 2)
+    bench.restart()
     bench.rank(job_id="ended").finish()
     first = bench.rank(job_id="first")
     bench.sample()
     bench.rank(job_id="second")
     assert [job.job_id for job in bench.sample().jobs] == ["first", "second"]
     bench.rank(job_id="third")
-    assert skipped(bench.sample()) == {"limit": 1}
+    assert skipped(bench.sample()) == {"limit": 1, "evicted": 1}
     first.finish()
     bench.sample()
     assert [job.job_id for job in bench.sample(registry.RETRY_AFTER).jobs] == ["second", "third"]

@@ -177,7 +177,7 @@ def test_the_simulated_job_fills_every_family_at_its_first_sample(simulated):
     metrics = scrape(simulated[1])
     declared = {family.empty().name for collector in COLLECTORS for family in collector.declared}
     missing = declared - {family.name for family in metrics.families}
-    assert missing == {"gpuvitals_rank_probe_unavailable_info"}
+    assert missing == {"gpuvitals_rank_probe_unavailable_info", "gpuvitals_probe_pages_omitted"}
     assert promtool_complaints(metrics.text) == ""
 
 

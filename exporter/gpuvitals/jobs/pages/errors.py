@@ -11,6 +11,7 @@ Reason = Literal[
     "newer_version",
     "unreadable",
     "limit",
+    "evicted",
     "conflict",
     "undeletable",
 ]

@@ -31,6 +31,7 @@ class Writer:
         elif self._locked:  # The lock's pid is in our namespace, and procfs is another's.
             self.pid = next(filter(self._is_claimant, process_ids(procfs)), None)
         self._started = process_stat(self.pid, self._procfs)
+        self.start_ticks = self._started.start_ticks if self._started else None
 
     def is_alive(self, heart_beats: bool) -> bool:
         """The lock ends with the process, so a reused pid cannot pass for it."""

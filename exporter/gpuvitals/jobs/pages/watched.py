@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
+from gpuvitals.jobs.pages.cost import StackMeter
 from gpuvitals.jobs.pages.process import Writer
 from gpuvitals.jobs.pages.reader import Contents, PageReader
 from gpuvitals.jobs.verdicts.profiles import Batch
@@ -43,6 +44,7 @@ class WatchedPage:
         self.new_steps: list[TimedStep] = []
         self.new_totals: list[StepTotals] | None = None  # An older probe has none.
         self.new_batches: list[Batch] = []
+        self.stacks = StackMeter()
         try:
             self.contents: Contents = reader.read()
             self._writer = Writer(reader.descriptor, self.uid, self.contents.text.identity, procfs)
@@ -53,6 +55,11 @@ class WatchedPage:
     @property
     def pid(self) -> int | None:
         return self._writer.pid
+
+    @property
+    def start_ticks(self) -> int | None:
+        """When its process started, as the kernel has it."""
+        return self._writer.start_ticks
 
     def is_alive(self, now: Moment) -> bool:
         if self._reader is None:
@@ -73,6 +80,7 @@ class WatchedPage:
         except BaseException:
             self.close()
             raise
+        self.stacks.add(self.new_batches)
         self.life = self._life(alive, now)
         if self.life not in ("running", "stopped"):
             self.ended_at = self._end_time(now)

@@ -1,12 +1,13 @@
 """Typed declarations of metrics, and the base class of the collectors that fill them.
 
 A metric is declared once, for the scrape and the reference. In each scrape, its `of` method builds
-one of `prometheus_client`'s metric families from rows of label values and measurements.
+a `prometheus_client` metric family from rows of label values and measurements.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 from prometheus_client.metrics_core import (
     CounterMetricFamily,
@@ -41,6 +42,44 @@ class Declaration:
     def empty(self) -> Metric:
         raise NotImplementedError
 
+    def series(self, key: Any) -> tuple[str, Labels, Labels]:
+        """The sample name, label names and label values for a key of a `DeclaredMetric`."""
+        return self.name, self.labels, key
+
+    def _check(self, label_values: Iterable[Labels]) -> None:
+        if {*map(len, label_values)} - {len(self.labels)}:
+            raise ValueError(f"{self.name} takes the labels {self.labels}")
+
+
+class DeclaredMetric(Metric):
+    """A family that holds a key and a value for each series, and makes its samples on demand.
+
+    A sample costs a dictionary of labels, which our encoder has no need of.
+    """
+
+    def __init__(self, declaration: Declaration, keys: Sequence[Any], values: Sequence[float]):
+        name, kind = declaration.name, declaration.kind
+        self.name = name.removesuffix("_total") if kind == "counter" else name
+        self.documentation, self.type, self.unit = declaration.help, kind, ""
+        self.declaration, self.keys, self.values = declaration, keys, values
+
+    @cached_property
+    def samples(self) -> list[Sample]:  # type: ignore[override]
+        series = map(self.declaration.series, self.keys)
+        return [
+            Sample(name, dict(zip(labels, label_values, strict=True)), value)
+            for (name, labels, label_values), value in zip(series, self.values, strict=True)
+        ]
+
+    def as_library_class(self) -> Metric:
+        family = self.declaration.empty()
+        family.samples = self.samples
+        return family
+
+
+def _has_series(family: Metric) -> bool:
+    return bool(family.keys if isinstance(family, DeclaredMetric) else family.samples)
+
 
 class Family(Declaration):
     """A gauge or a counter, which has one number for each series."""
@@ -51,32 +90,40 @@ class Family(Declaration):
 
     def of(self, rows: Iterable[tuple[Labels, float | None]]) -> Metric:
         """Takes label values and a value for each series. A value of None gets no series."""
-        family, name, labels = self.empty(), self.name, self.labels
-        family.samples = [  # This is faster than `add_metric`, and checks the number of labels.
-            Sample(name, dict(zip(labels, values, strict=True)), value)
-            for values, value in rows
-            if value is not None
-        ]
-        return family
+        keys, values = [], []
+        for key, value in rows:
+            if value is not None:
+                keys.append(key)
+                values.append(value)
+        self._check(keys)
+        return DeclaredMetric(self, keys, values)
 
     def single(self, value: float | None, *label_values: str) -> Metric:
         return self.of([(label_values, value)])
 
 
 class SummaryFamily(Declaration):
+    """The key of a series is its label values, with its quantile or the suffix of its name."""
+
     def empty(self) -> SummaryMetricFamily:
         return SummaryMetricFamily(self.name, self.help, labels=self.labels)
 
     def of(self, rows: Iterable[tuple[Labels, Mapping[float, float], int, float]]) -> Metric:
         """Takes label values, values by quantile, the count and the sum for each series."""
-        family, name = self.empty(), self.name
-        for values, quantiles, count, total in rows:  # `add_metric` takes no quantiles.
-            labels = dict(zip(self.labels, values, strict=True))
-            for quantile, value in quantiles.items():
-                family.samples.append(Sample(name, {**labels, "quantile": str(quantile)}, value))
-            family.samples.append(Sample(f"{name}_count", labels, count))
-            family.samples.append(Sample(f"{name}_sum", labels, total))
-        return family
+        keys: list[tuple[Labels, float | str]] = []
+        values: list[float] = []
+        for labels, quantiles, count, total in rows:
+            keys += [(labels, quantile) for quantile in quantiles]
+            keys += (labels, "_count"), (labels, "_sum")
+            values += (*quantiles.values(), count, total)
+        self._check(labels for labels, _ in keys)
+        return DeclaredMetric(self, keys, values)
+
+    def series(self, key: tuple[Labels, float | str]) -> tuple[str, Labels, Labels]:
+        label_values, part = key
+        if isinstance(part, str):
+            return self.name + part, self.labels, label_values
+        return self.name, (*self.labels, "quantile"), (*label_values, str(part))
 
 
 @dataclass(frozen=True)
@@ -134,8 +181,15 @@ class SnapshotCollector(Collector):
         raise NotImplementedError
 
     def collect(self) -> Iterable[Metric]:
+        return [
+            family.as_library_class() if isinstance(family, DeclaredMetric) else family
+            for family in self.collect_lazily()
+        ]
+
+    def collect_lazily(self) -> list[Metric]:
+        """The same families, whose samples are not made until something reads them."""
         snapshot = self._latest() if self._latest else self._shared_snapshot()
-        return [family for family in self.families(snapshot) if family.samples]
+        return [family for family in self.families(snapshot) if _has_series(family)]
 
     def _shared_snapshot(self) -> Snapshot:
         from gpuvitals.sampling.assembly import shared_snapshot

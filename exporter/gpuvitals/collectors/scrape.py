@@ -48,7 +48,7 @@ class _IsolatedCollector(Collector):
     def collect(self) -> Iterable[Metric]:
         began = time.perf_counter()
         try:
-            families = self._collector.collect()
+            families = self._collector.collect_lazily()
         except Exception:
             if self.succeeded:
                 _log.exception("the %s collector failed", self.name)

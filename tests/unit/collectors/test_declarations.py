@@ -4,7 +4,7 @@ import pytest
 from prometheus_client import core
 
 from gpuvitals.collectors import collector_classes
-from gpuvitals.collectors.base import counter, gauge, histogram, summary
+from gpuvitals.collectors.base import SnapshotCollector, counter, gauge, histogram, summary
 from gpuvitals.jobs.signals import SIGNALS
 
 GPU = {"gpu": "0"}
@@ -12,6 +12,17 @@ GPU = {"gpu": "0"}
 
 def series(family):
     return [(sample.name, sample.labels, sample.value) for sample in family.samples]
+
+
+def collected(family):
+    """The family as a user's registry gets it."""
+
+    class Collector(SnapshotCollector):
+        def families(self, snapshot):
+            return [family]
+
+    (found,) = Collector(lambda: None).collect()
+    return found
 
 
 @pytest.mark.parametrize(
@@ -22,14 +33,14 @@ def test_gauges_and_counters_are_the_librarys_without_missing_values(declare, na
     expected = family_class(name, "Help.", labels=["gpu"])
     expected.add_metric(["0"], 0)
 
-    family = declare(name, "Help.", ("gpu",)).of([(("0",), 0), (("1",), None)])
+    family = collected(declare(name, "Help.", ("gpu",)).of([(("0",), 0), (("1",), None)]))
 
     assert type(family) is family_class
     assert family == expected
 
 
 def test_a_summary_has_quantiles_a_count_and_a_sum():
-    family = summary("step", "Help.", ("gpu",)).of([(("0",), {0.5: 2}, 3, 7)])
+    family = collected(summary("step", "Help.", ("gpu",)).of([(("0",), {0.5: 2}, 3, 7)]))
 
     assert type(family) is core.SummaryMetricFamily
     assert series(family) == [

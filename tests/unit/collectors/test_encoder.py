@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from prometheus_client import Metric, exposition
 from prometheus_client.openmetrics import exposition as openmetrics_exposition
 
+from gpuvitals.collectors.base import counter, gauge, summary
 from gpuvitals.collectors.encoder import Encoder
 
 SUFFIXES = {
@@ -17,7 +18,7 @@ SUFFIXES = {
     "summary": ["", "_sum", "_count"],
     "histogram": ["_bucket", "_sum", "_count"],
 }
-texts = st.text(st.sampled_from('ab \\"\n{},=é') | st.characters(codec="utf-8"), max_size=6)
+texts = st.text(st.sampled_from('ab \\"\n{},=é%') | st.characters(codec="utf-8"), max_size=6)
 label_sets = st.dictionaries(st.sampled_from(["gpu", "uuid", "UUID", "a_b", "rank"]), texts)
 numbers = st.floats() | st.integers(-(2**64), 2**64) | st.floats(999_990, 1_000_010) | st.booleans()
 
@@ -37,13 +38,29 @@ def scrapes(draw):
     return families
 
 
+@st.composite
+def declared_scrapes(draw):
+    """Few label values, so that one scrape often has the series of the last, and often not."""
+    labels = st.tuples(st.sampled_from(["0", "1"]), st.sampled_from(["%s", '{0}"\\\n']))
+    rows = st.dictionaries(labels, numbers | st.none(), max_size=2)
+    quantiles = st.sampled_from([{}, {0.5: 1.5, 0.99: 2e7}])
+    return [
+        gauge("level", "A level.", ("uuid", "gpu")).of(draw(rows).items()),
+        counter("level_total", "A count.", ("uuid", "gpu")).of(draw(rows).items()),
+        gauge("alone", "No labels.").single(draw(numbers)),
+        summary("wait", "A wait.", ("rank", "op")).of(
+            (each, draw(quantiles), 3, draw(numbers)) for each in draw(rows)
+        ),
+    ]
+
+
 def encode(encoder, families, openmetrics):
     encoder.begin()
     return encoder.encode(families, openmetrics) + encoder.end(openmetrics)
 
 
 @pytest.mark.parametrize("library", [exposition, openmetrics_exposition])
-@given(st.lists(scrapes(), min_size=1, max_size=2))
+@given(st.lists(scrapes() | declared_scrapes(), min_size=1, max_size=2))
 def test_it_writes_the_same_bytes_as_the_library(library, series_of_scrapes):
     encoder = Encoder()
     for families in series_of_scrapes * 2:
@@ -62,6 +79,20 @@ def test_a_colliding_series_costs_only_itself():
 
     assert lines[2:] == [b'twins{a="1",b="2"} 1.0', b'twins{a="3",b="2"} 3.0']
     assert encoder.duplicates == 1
+
+
+def test_a_family_that_comes_twice_is_written_once():
+    family, encoder = gauge("twins", "", ("a",)), Encoder()
+
+    body = encode(encoder, [family.single(1, "x"), family.single(2, "x")], openmetrics=False)
+
+    assert body.splitlines()[2:] == [b'twins{a="x"} 1.0']
+    assert encoder.duplicates == 1
+
+
+def test_wrong_labels_fail_in_the_collector_and_not_in_the_encoder():
+    with pytest.raises(ValueError, match="takes the labels"):
+        gauge("level", "", ("gpu",)).single(1, "0", "extra")
 
 
 @pytest.mark.parametrize(("openmetrics", "kind"), [(False, b"counter"), (True, b"unknown")])

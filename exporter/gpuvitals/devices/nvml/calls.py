@@ -9,6 +9,7 @@ from gpuvitals.devices.nvml.bindings import find
 from gpuvitals.devices.nvml.messages import DRIVER_ERROR, NOT_SUPPORTED, PENDING
 
 UNSUPPORTED = 3
+NO_PERMISSION = 4
 NOT_FOUND = 6
 INSUFFICIENT_SIZE = 7
 TIMEOUT = 10
@@ -17,7 +18,7 @@ _FUNCTION_NOT_FOUND = 13
 _LASTING_REASONS = {
     # Also: an invalid argument, a struct version that it does not know, and a deprecated call.
     **dict.fromkeys((UNSUPPORTED, _FUNCTION_NOT_FOUND, 2, 25, 26), NOT_SUPPORTED),
-    4: "no_permission",
+    NO_PERMISSION: "no_permission",
     19: "in_use",
 }
 _REASONS = {**_LASTING_REASONS, NO_VALUE_YET: PENDING, TIMEOUT: "timeout"}

@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gpuvitals.devices.nvml.calls import NOT_FOUND, CallError, Nvml
+from gpuvitals.devices.nvml.calls import NO_PERMISSION, NOT_FOUND, CallError, Nvml
 from gpuvitals.devices.nvml.messages import InstanceReport
 from gpuvitals.devices.nvml.scalars import ScalarReader
 from gpuvitals.devices.nvml.schedule import Cadence, SlowReadings
 from gpuvitals.devices.readings import MIG_READINGS, Reading
-from gpuvitals.devices.reasons import NVML_NO_PERMISSION
 from gpuvitals.util.text import printable
 
 _MAX_SLOTS = 64
@@ -84,7 +83,7 @@ class MigReader:
                 # A container may be allowed some of the instances and not the others.
                 if error.code != NOT_FOUND and not error.lasting:
                     raise
-                self.some_refused |= error.code == NVML_NO_PERMISSION
+                self.some_refused |= error.code == NO_PERMISSION
         return handles
 
     def _report(

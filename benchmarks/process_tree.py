@@ -1,5 +1,6 @@
 """What a process and all its descendants use."""
 
+import time
 from contextlib import suppress
 
 import psutil
@@ -20,4 +21,12 @@ def pss_mebibytes(pid):
 
 def cpu_seconds(pid):
     """Includes threads and children that have ended."""
-    return total(pid, lambda process: sum(process.cpu_times()[:4]))
+    return total(pid, lambda process: own_cpu_seconds(process.pid) + sum(process.cpu_times()[2:4]))
+
+
+def own_cpu_seconds(pid):
+    """Without its children. /proc counts in steps of 10 ms, and this clock in nanoseconds."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)  # As clock_getcpuclockid makes it.
+    except OSError:
+        raise ProcessLookupError(pid) from None

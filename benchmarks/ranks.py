@@ -1,6 +1,6 @@
 """A job with no torch in it: processes that sleep and write their pages as the probe does.
 
-python -m benchmarks.ranks FOLDER JOB_ID UUID...   starts one rank per UUID, until stdin closes
+python -m benchmarks.ranks FOLDER JOB_ID GROUPS UUID...   one rank per UUID, until stdin closes
 """
 
 import os
@@ -10,17 +10,32 @@ import subprocess
 import sys
 import time
 
+from gpuvitals.demo.stacks import BATCH_NANOSECONDS, write_samples
+from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.probe.formats import layout
-from gpuvitals.probe.formats.layout import Group, TimedStep
+from gpuvitals.probe.formats.layout import Device, Group, StepFlag, StepTotals, TimedStep
 from gpuvitals.probe.page import PageWriter
 
 STEP_SECONDS = 0.2
 OPS = ("broadcast", "all_reduce", "all_reduce", "all_reduce")
+# What each step adds to a slot of the page. Every other signal is written once.
+GROWING = {
+    "training": 200_000_000,
+    "forward": 60_000_000,
+    "backward": 120_000_000,
+    "optimizer": 19_000_000,
+    "gc": 50_000,
+    "cpu_wait": 20_000,
+    "own_cost": 100_000,
+    "samples": 32,
+    "tokens": 65_536,
+}
+FIXED = {"cpu_affinity": 64, "cpu_quota": 16_000, "stride": 1, "data_parallel": 8}
 
 
 class Job:
-    def __init__(self, folder, job_id, uuids):
-        command = [sys.executable, __file__, str(folder), job_id, *uuids]
+    def __init__(self, folder, job_id, uuids, groups=1):
+        command = [sys.executable, __file__, str(folder), job_id, str(groups), *uuids]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.pids = [int(self._process.stdout.readline()) for _ in uuids]
 
@@ -28,28 +43,53 @@ class Job:
         self._process.communicate()
 
 
-def train(folder, job_id, rank, uuids):
+def train(folder, job_id, rank, uuids, groups):
     identity = {"rank": rank, "local_rank": rank, "world_size": len(uuids), "gpu_uuid": uuids[rank]}
     page = PageWriter(folder, identity, time.monotonic_ns())
     page.write_note(layout.RENDEZVOUS, {"job_id": job_id, "attempt": 0})
-    page.add_group("0", range(len(uuids)), "nccl")
-    for part in ("steps", "dataloader", "collectives", "progress", "launch", "memory"):
+    for group in range(groups):
+        page.add_group(str(group), range(len(uuids)), "nccl")
+    device = page.devices[page.add_device(uuids[rank], rank)]
+    for field in (Device.ALLOCATED, Device.RESERVED, Device.PEAK_ALLOCATED):
+        device[field] = 800 * 2**20
+    for part in ("steps", "dataloader", "collectives", "progress", "launch", "memory", "profile"):
         page.set_part(part, "on")
+    for signal in SIGNALS:
+        page.set_signal(signal.slot, FIXED.get(signal.slot, 0))
     os.write(1, b"%d\n" % os.getpid())
+    batch = None
     while not select.select([0], [], [], STEP_SECONDS)[0]:
         now = time.monotonic_ns()
-        page.heartbeat(now)
-        page.loader_waited(about(400_000), now)
-        page.series("cuda_launch", method="canary").record(about(4200))
-        durations = [about(3_000_000) for _ in OPS]
-        for op, duration in zip(OPS, durations, strict=True):
-            page.collective_series(0, op).count_call(2**24)
-            page.collective_series(0, op).record_transfer(duration, 2**24)
-        for field in (Group.ENQUEUED, Group.STARTED, Group.COMPLETED):
-            page.groups[0][field] = max(page.groups[0][field], 0) + len(OPS)
-        waited, duration = sum(durations), round(STEP_SECONDS * 1e9)
-        page.add_timed_step(TimedStep(page.end_step(now), duration, 0, waited, {0: (waited, 0)}))
+        step(page, now)
+        if batch != now // BATCH_NANOSECONDS:
+            batch = now // BATCH_NANOSECONDS
+            write_samples(page, is_late=False, now=now)
     page.exited(0, time.monotonic_ns())
+
+
+def step(page, now):
+    page.heartbeat(now)
+    page.loader_waited(loader_wait := about(400_000), now)
+    page.series("cuda_launch", method="canary").record(about(4200))
+    waits = {group: (communicate(page, group), 0) for group in range(len(page.groups))}
+    number, duration = page.end_step(now), round(STEP_SECONDS * 1e9)
+    gc, cpu_wait, flags = GROWING["gc"], GROWING["cpu_wait"], StepFlag.TIMED + StepFlag.ON_GPU
+    page.add_totals(*StepTotals(number, duration, loader_wait, gc, cpu_wait, 0, 0, 0, flags))
+    waited = sum(wait for wait, _ in waits.values())
+    page.add_timed_step(TimedStep(number, duration, loader_wait, waited, waits))
+    for slot, amount in GROWING.items():
+        page.set_signal(slot, number * amount)
+
+
+def communicate(page, group):
+    """Returns how long the group's collectives took."""
+    durations = [about(3_000_000) for _ in OPS]
+    for op, duration in zip(OPS, durations, strict=True):
+        page.collective_series(group, op).count_call(2**24)
+        page.collective_series(group, op).record_transfer(duration, 2**24)
+    for field in (Group.ENQUEUED, Group.STARTED, Group.COMPLETED):
+        page.groups[group][field] = max(page.groups[group][field], 0) + len(OPS)
+    return sum(durations)
 
 
 def about(nanoseconds):
@@ -57,10 +97,10 @@ def about(nanoseconds):
 
 
 if __name__ == "__main__":
-    _, folder, job_id, *uuids = sys.argv
+    _, folder, job_id, groups, *uuids = sys.argv
     for rank in range(len(uuids)):
         if os.fork() == 0:
-            train(folder, job_id, rank, uuids)
+            train(folder, job_id, rank, uuids, int(groups))
             os._exit(0)
     for _ in uuids:
         os.wait()

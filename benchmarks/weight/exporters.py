@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ REQUEST = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\
 AS_PROMETHEUS = REQUEST[:-2] + (
     b"Accept: application/openmetrics-text;version=1.0.0\r\nAccept-Encoding: gzip\r\n\r\n"
 )
+_BYTECODE = tempfile.TemporaryDirectory()
 _REPLY = memoryview(bytearray(16 * 2**20))  # Made once, so that no scrape pays for allocating it.
 
 
@@ -49,7 +51,10 @@ class Exporter:
         self.process.wait()
 
     def environment(self):
-        return {**os.environ, **self.node.standin.env}
+        """Bytecode is kept, as pip keeps it. Compiling at each start would add time and memory."""
+        environ = {**os.environ, **self.node.standin.env, "PYTHONPYCACHEPREFIX": _BYTECODE.name}
+        environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        return environ
 
     def scrape(self, request=REQUEST):
         """Seconds and body, over a new connection."""

@@ -24,6 +24,7 @@ _DRAIN = "import json, select, os, sys; fds = json.loads(sys.argv[1])\n" + (
 class Shape:
     processes: int = GPUS
     ranks: int = 0
+    groups: int = 1
     mig_instances: int = 0
     websockets: int = 0
     kubelet: bool = False
@@ -38,6 +39,9 @@ SHAPES = {
     "delays": Shape(driver_delays=True),
     "idle": Shape(processes=0, board="h100"),
 }
+
+
+CROWDED = Shape(ranks=256, groups=5)
 
 
 def scaled(size):
@@ -57,7 +61,7 @@ class Node(ExitStack):
         uuids = [gpu.uuid for gpu in self.standin.gpus]
         pages = isolated_env(self.folder)["GPUVITALS_PAGE_DIR"]
         for number in range(shape.ranks // GPUS):
-            self.callback(Job(pages, f"job-{number}", uuids).finish)
+            self.callback(Job(pages, f"job-{number}", uuids, shape.groups).finish)
         for gpu in range(GPUS):
             self._fill(gpu, instances=min(max(shape.mig_instances - 7 * gpu, 0), 7))
         if shape.kubelet:

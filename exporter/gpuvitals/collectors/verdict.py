@@ -105,7 +105,8 @@ class VerdictCollector(SnapshotCollector):
         yield from _verdicts([(job_id, view) for job_id, view in views if view.gatherer])
         yield from _this_node(views)
         jobs = snapshot.training.jobs
-        yield START.of(((j.job_id,), round(min(r.started_at for r in j.ranks), 3)) for j in jobs)
+        starts = ((j.job_id, min(r.started_at for r in j.ranks)) for j in jobs if j.ranks)
+        yield START.of(((job_id,), round(at, 3)) for job_id, at in starts)
         yield END.of(((j.job_id,), j.ended_at and round(j.ended_at, 3)) for j in jobs)
         yield from self.signals.of(labelled_ranks(snapshot.training))
 

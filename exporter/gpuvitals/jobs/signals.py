@@ -46,7 +46,7 @@ SIGNALS = (
         "cpu_wait",
         "gpuvitals_rank_cpu_wait_seconds_total",
         "counter",
-        "Time for which the training thread was ready to run and had no CPU, since its first step.",
+        "Time for which the training thread was ready to run and had no CPU.",
         _NANOSECONDS,
     ),
     RankSignal(

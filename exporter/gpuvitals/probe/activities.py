@@ -26,6 +26,7 @@ class Activities:
         self.current = self._usual = "startup"
         self.evaluated: weakref.ref[Any] | None = None  # A layer that has left training mode.
         self.frozen_modules: deque[int] = deque(maxlen=_MAX_FROZEN_MODULES)  # By id.
+        self.paused = self.compiling = 0  # Totals without the activity that is under way.
         self._since = now
         self._totals = dict.fromkeys(ACTIVITIES, 0)
         self._depths = dict.fromkeys(PAUSES, 0)
@@ -91,6 +92,8 @@ class Activities:
         now = monotonic_ns()
         elapsed, self._since = now - self._since, now
         self._totals[self.current] += max(elapsed, 0)
+        totals = self._totals
+        self.paused, self.compiling = totals["evaluation"] + totals["checkpoint"], totals["compile"]
         current = self._usual if self.evaluated is None else "evaluation"
         for pause in reversed(PAUSES):
             if self._depths[pause]:

@@ -14,7 +14,8 @@ from .page import PageWriter
 from .process import Process
 
 _MAX_THREADS = 8
-_LIMITS_EVERY = 5_000_000_000
+_LOOK_EVERY, _LIMITS_EVERY = 700_000_000, 5_000_000_000
+_CONTENDED, _CONTENDED_FOR = 0.03, 60_000_000_000  # A share of the time, and nanoseconds.
 _NO_STATISTICS = "the kernel does not say how long a thread waits for a CPU"
 
 
@@ -28,28 +29,48 @@ class CpuWatch:
         self._process, self._page = process, page
         # By thread. They stay open, since by then the number might be one of the job's own files.
         self._descriptors: dict[int | None, int | None] = {}
-        self._last: tuple[int | None, int] = (None, 0)  # The descriptor, and what it said.
-        self._waited = 0
-        self._limits_due_at = 0
+        self._descriptor: int | None = None
+        self._at_look = self._at_step_end = (0, 0)  # The time or the step, and the kernel's total.
+        self._waited = self._limits_due_at = 0
+        self.contended_until = 0
 
-    def waited_since_last_step(self) -> int:
-        """For how long the training thread was ready to run and had no CPU.
+    def look(self, now: int) -> None:
+        """For the probe's own thread. A system call costs a step too much to be made in vain.
 
-        That covers other processes on its cores as well as a cgroup's quota.
+        So steps are measured one by one only for a while after the thread was seen to wait.
         """
+        if now < self._at_look[0] + _LOOK_EVERY:
+            return
         thread = self._process.training_thread
         if thread not in self._descriptors and len(self._descriptors) < _MAX_THREADS:
             self._descriptors[thread] = self._open_statistics()
         descriptor = self._descriptors.get(thread)
-        if descriptor is None:
+        is_same, self._descriptor = descriptor == self._descriptor, descriptor
+        (then, before), total = self._at_look, self._total()
+        self._at_look = (now, total)
+        if is_same and total != UNKNOWN:
+            self._waited += total - before
+            self._page.set_signal("cpu_wait", self._waited)
+            if total - before > _CONTENDED * (now - then):
+                self.contended_until = now + _CONTENDED_FOR
+        else:
+            self._at_step_end = (0, 0)
+
+    def waited_in_step(self, number: int) -> int:
+        """For how long the training thread was ready to run and had no CPU.
+
+        That covers other processes on its cores as well as a cgroup's quota.
+        """
+        (last, before), total = self._at_step_end, self._total()
+        self._at_step_end = (number, total)
+        return total - before if last and last == number - 1 and total >= before >= 0 else UNKNOWN
+
+    def _total(self) -> int:
+        descriptor = self._descriptor
+        try:
+            return UNKNOWN if descriptor is None else int(os.pread(descriptor, 96, 0).split()[1])
+        except ProcessLookupError:  # The thread has ended.
             return UNKNOWN
-        total = int(os.pread(descriptor, 96, 0).split()[1])
-        (source, before), self._last = self._last, (descriptor, total)
-        if source != descriptor:
-            return UNKNOWN
-        self._waited += total - before
-        self._page.set_signal("cpu_wait", self._waited)
-        return total - before
 
     def write_limits(self, now: int) -> None:
         """For the probe's own thread. The limits explain a wait, and they seldom change."""

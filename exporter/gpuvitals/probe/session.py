@@ -116,6 +116,7 @@ class Session:
                 read_at = now
                 self.read_groups(now)
             self._write_signals()
+            self.parts.call("cpu", self.steps.totals.cpu.look, now)
             self.parts.call("cpu_limits", self.steps.totals.cpu.write_limits, now)
             self.parts.call("stack", self._note_stack, now)
             self.parts.call("work", self._work.observe, now)

@@ -22,7 +22,7 @@ from .totals import TotalsWriter
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
 _BATCHES = int(Header.BATCHES)
-_HOOK_COST = 30_000  # An estimate for the hooks of a step, apart from what is timed here.
+_HOOK_COST = 60_000  # An estimate for the hooks of a step, apart from what is timed here.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
 _ROUNDS_OF_CALLBACKS = 3

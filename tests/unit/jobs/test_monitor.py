@@ -54,17 +54,22 @@ def test_a_restarted_exporter_does_not_take_old_samples_for_recent_ones(bench):
     assert median_ms(bench.only_rank(), "dataloader_wait") == pytest.approx(2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_memory_is_constant_however_long_a_job_runs(bench):
     writer = bench.rank()
 
     def run(samples):
         for _ in range(samples):
-            writer.step()
+            writer.step(times=3)
             bench.sample(after=5)
         gc.collect()  # Which also empties the free lists.
         snapshot = tracemalloc.take_snapshot()
-        ours = snapshot.filter_traces([tracemalloc.Filter(True, "*/gpuvitals/jobs/*")])
-        return sum(trace.size for trace in ours.traces)
+        # The thread that watches for exits holds a buffer only while it polls.
+        ours = [
+            tracemalloc.Filter(True, "*/gpuvitals/jobs/*"),
+            tracemalloc.Filter(False, "*/exits.py"),
+        ]
+        return sum(trace.size for trace in snapshot.filter_traces(ours).traces)
 
     bench.sample()
     tracemalloc.start()

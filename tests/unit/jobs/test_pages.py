@@ -69,6 +69,16 @@ def test_the_timed_steps_of_every_version_are_read_once(tmp_path, version):
 
 
 @pytest.mark.parametrize("version", PAGES)
+def test_the_totals_of_steps_are_read_once_where_a_version_has_them(tmp_path, version):
+    (tmp_path / "old.page").write_bytes(PAGES[version])
+    with contextlib.closing(PageReader(str(tmp_path / "old.page"))) as reader:
+        totals, again = (reader.new_totals(reader.read()) for _ in range(2))
+    parts = (100_000_000, 10_000_000, 7_500_000, 1_000_000, 0, 0, 0, 3)
+    expected = ([(number, *parts) for number in range(2, 202)], [])
+    assert (totals, again) == (expected if version >= 3 else (None, None))
+
+
+@pytest.mark.parametrize("version", PAGES)
 def test_a_page_of_every_version_still_opens(bench, version):
     (bench.folder / "old.page").write_bytes(PAGES[version])
     bench.restart(job_retention=FOREVER, latency_window=FOREVER)

@@ -79,15 +79,20 @@ class Sampling:
 
     def times(self, step: int, collectives_so_far: int, now: int, spent_so_far: int) -> bool:
         """Call at the start of every step, with the nanoseconds that timing has cost."""
-        totals = (step - 1, collectives_so_far, now, spent_so_far)
+        length, self._last_end = now - self._last_end, now
         if self._reviewed is None:  # The first step holds the set-up, and says little.
-            self._reviewed = totals
+            self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
         else:
-            self._note_length(step, now - self._last_end)
-            if totals[0] % REVIEW_EVERY == 0:
-                self._review(step, *(new - old for new, old in zip(totals, self._reviewed)))
-                self._reviewed = totals
-        self._last_end = now
+            if step <= self._burst_until + 1 or length > self._slow_above:
+                self._note_length(step, length)
+            else:  # The usual case, with no call in it.
+                self._lengths.append(length)
+                self._slow_steps = 0
+            if step % REVIEW_EVERY == 1:
+                steps, collectives, then, spent = self._reviewed
+                self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
+                issued = collectives_so_far - collectives
+                self._review(step, step - 1 - steps, issued, now - then, spent_so_far - spent)
         timed = step <= self._burst_until or is_chosen(step, self.stride)
         self._timed_steps += timed
         return timed
@@ -127,13 +132,18 @@ class Sampling:
         elif self._prices:
             stride = stride_for(_median(self._prices) * units, _median(self._step_times))
             self.stride = max(stride, self.least_stride)
-        if self._may_burst(step, BURSTS) and (change := self._change_of_pace()):
+        if (change := self._change_of_pace()) and self._may_burst(step, BURSTS):
             self._burst(step, change)
-        elif self._may_burst(step, _EARLY_BURSTS) and len(self._lengths) >= 2 * REVIEW_EVERY:
+        elif self._is_time_to_look_at_lengths(step) and self._may_burst(step, _EARLY_BURSTS):
             usual, margin = _usual(self._lengths)
             self._slow_above = usual + margin
             if self._is_uneven(usual):
                 self._burst(step, 1)
+
+    def _is_time_to_look_at_lengths(self, step: int) -> bool:
+        """Sorting them is the dearest part of a review, and they change slowly once many."""
+        count = len(self._lengths)
+        return count >= 2 * REVIEW_EVERY and (count < _KEPT_STEPS or step % (_KEPT_STEPS // 2) == 1)
 
     def _is_uneven(self, usual: float) -> bool:
         """Only timing can say who is late on the long steps. One or two are no pattern yet."""
@@ -148,6 +158,8 @@ class Sampling:
         if len(self._step_times) <= 3:
             return None
         *earlier, before_last, last = self._step_times
+        if min(earlier) * (1 + LEAST_CHANGE) > last > max(earlier) * (1 - LEAST_CHANGE):
+            return None
         usual, margin = _usual(earlier)
         changed = min(before_last, last) > usual + margin or max(before_last, last) < usual - margin
         return last / usual if changed and usual else None

@@ -40,6 +40,7 @@ class CudaWatch:
         self._work_at_advance = -1
         self._next_read = 0
         self._retries = self._retries_at_step_end = self._steps_to_read = 0
+        self.has_retried = False
         self.due_at = 0
         self.ordinal: int | None = None  # The training thread's GPU.
         for part in ("memory", "launch"):
@@ -107,7 +108,7 @@ class CudaWatch:
                 row[Device.OUT_OF_MEMORY] = stats["num_ooms"]
                 events += stats["num_ooms"]
                 retries += stats["num_alloc_retries"]
-        self._retries = retries
+        self._retries, self.has_retried = retries, retries > 0
         self._page.set_signal("allocator_retries", retries)
         self._page.words[Header.OUT_OF_MEMORY] = max(events, self._page.words[Header.OUT_OF_MEMORY])
 

@@ -207,6 +207,7 @@ def test_checkpoints_are_no_fault_marked_or_not():
     assert sum(loss.seconds for loss in job.views[-1].losses) == pytest.approx(20, abs=2)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.sampled_from([1, 2, 4, 32]), st.sampled_from([1, 4, 32]), st.integers(0, 999))
 def test_steps_of_any_length_that_all_ranks_share_are_healthy(ranks, stride, seed):

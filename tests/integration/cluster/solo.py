@@ -1,7 +1,6 @@
 """Trains alone until it is killed, with a module that only its image's PYTHONPATH can find."""
 
 import os
-import sys
 import time
 
 import recipe
@@ -10,9 +9,7 @@ import torch
 print("PYTHONPATH is", os.environ["PYTHONPATH"], flush=True)
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=recipe.RATE)
-for step in range(100_000):
+while True:
     model(torch.ones(4)).sum().backward()
     optimizer.step()
     time.sleep(0.1)
-    if step == 20 and "--die" in sys.argv:
-        os.kill(os.getpid(), 9)

@@ -148,7 +148,7 @@ def jobs(node, release, tmp_path_factory):
     folder = tmp_path_factory.mktemp("watched")
     folder.chmod(0o755)
     node.kubectl("create", "priorityclass", "spare", "--value=-1")
-    scripted = ["sh", "-c", "python solo.py & python solo.py --die; wait"]
+    scripted = ["sh", "-c", "python solo.py & python solo.py; wait"]
     node.apply(
         solo("scripted", scripted, folder),
         solo("spare", ["python", "solo.py"], folder, priorityClassName="spare"),
@@ -157,15 +157,11 @@ def jobs(node, release, tmp_path_factory):
     ExampleJob(node, folder, WATCHED, with_probe=False).start()
 
     def found():
-        healthy, in_script = in_state(release, "healthy"), job_ids(release, workload_pod="scripted")
-        ids = {
-            "train": job_ids(release, world_size=2) & healthy,
-            "spare": job_ids(release, workload_pod="spare") & healthy,
-            "scripted": in_script & healthy,
-            "died": in_script & in_state(release, "failed"),
-        }
-        assert all(ids.values()), ids
-        return {name: one for name, [one] in ids.items()}
+        chosen = ({"world_size": 2}, {"workload_pod": "spare"}, {"workload_pod": "scripted"})
+        ids = [one for labels in chosen for one in job_ids(release, **labels)]
+        steps = release.metrics().select("gpuvitals_rank_step_seconds_count")
+        assert sum(rank.value > 2 for rank in steps if rank.labels["job_id"] in ids) == 5
+        return dict(zip(("train", "spare", "scripted", "doomed"), ids, strict=True))
 
     return until(found, timeout=300)
 
@@ -207,10 +203,14 @@ def test_a_preempted_job_is_cancelled_and_a_pod_with_no_python_runs(node, releas
 
 
 def test_deleting_a_pod_cancels_a_job_that_its_shell_never_signals(node, release, jobs):
+    [doomed] = release.metrics().select("gpuvitals_rank_info", job_id=jobs["doomed"])
+    node.sandbox.run("sh", "-c", f"kill -9 {int(doomed.labels['pid'])}")
+    until(lambda: jobs["doomed"] in in_state(release, "failed"))
+
     node.kubectl("-n", WATCHED, "delete", "pod", "scripted", "--wait=false")
 
     assert_ends_cancelled(release, jobs["scripted"])
-    assert jobs["died"] in in_state(release, "failed")
+    assert jobs["doomed"] in in_state(release, "failed")
 
 
 def test_evicting_one_pod_cancels_the_job_though_its_peer_crashes(node, release, jobs):

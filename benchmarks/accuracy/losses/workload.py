@@ -124,7 +124,9 @@ class LossRank(Rank):
                 str(max(round(share * _QUOTA_PERIOD * 1e6), 1000))
             )
             (folder / "cgroup.procs").write_text(str(os.getpid()))
-        end = time.thread_time() + _SPIN_SECONDS * (self.rank == plan.rank)
+        is_spinning = self.rank == plan.rank and self.step >= plan.onset_step and not plan.is_paired
+        time.sleep(0 if is_spinning else _SPIN_SECONDS)  # The same time, and no load on the cores.
+        end = time.thread_time() + _SPIN_SECONDS * is_spinning
         while time.thread_time() < end:
             pass
 

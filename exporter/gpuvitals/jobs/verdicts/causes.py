@@ -18,7 +18,7 @@ class Words(NamedTuple):
 
 WORDS: dict[Cause, Words] = {
     "dataloader": Words(
-        "waiting for batches",
+        "slow data loading",
         "waiting for its DataLoader",
         "Give the loader more workers or faster storage, or move its slow work out of training.",
     ),
@@ -28,7 +28,7 @@ WORDS: dict[Cause, Words] = {
         "Call gc.freeze() after set-up, or disable it and collect on all ranks at the same step.",
     ),
     "cpu": Words(
-        "waiting for a CPU",
+        "a shortage of CPU",
         "it waits for a CPU",
         "Give each rank CPUs of its own, and check that threads and workers do not outnumber them.",
     ),

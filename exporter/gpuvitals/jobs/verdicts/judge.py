@@ -99,8 +99,11 @@ def _judge(
     verdict = largest_loss(steady, losses.found, live, rules, previous or Verdict())
     verdict = verdict or _no_fault(live, world_size, rules, others)
     if verdict.state == "healthy" and losses.early_ratio >= rules.slow_share:
-        steps = max(rank.steps for rank in live)
-        verdict = Verdict("starting", f"starting: {steps} steps so far, and some are held up")
+        summary = (
+            f"about {losses.early_ratio:.0%} of its first steps' time is lost; looking for why"
+        )
+        is_starting = previous is None or previous.state == "starting"
+        verdict = Verdict("starting" if is_starting else "unknown", summary)
     return Judgement(verdict, {rank: late.seconds for rank, late in lateness.items()})
 
 

@@ -31,6 +31,9 @@ def largest_loss(
     def weight(cause: Cause | None, ratio: float) -> float:
         return ratio * (_HEAD_START if cause == previous.cause else 1)
 
+    # The median step hides most of a fault that comes in bursts, though it may show a little.
+    if steady is not None and any(_outweighs(loss, steady) for loss in losses):
+        steady = None
     others = [loss for loss in losses if steady is None or not _is_told_by(steady, loss)]
     largest = max(others, key=lambda loss: weight(loss.cause, loss.ratio), default=None)
     if steady is not None:
@@ -56,6 +59,11 @@ def largest_loss(
         summary = f"{verdict.summary}; it is too early to say whether one rank is to blame"
         return Verdict("unknown", summary, lost_ratio=verdict.lost_ratio)
     return verdict
+
+
+def _outweighs(loss: CurrentLoss, steady: Verdict) -> bool:
+    is_same = loss.cause == steady.cause and _is_on_culprit(steady, loss)
+    return is_same and loss.ratio > _HEAD_START * (steady.lost_ratio or 0.0)
 
 
 def _total_beside(steady: Verdict, losses: Sequence[CurrentLoss]) -> float:

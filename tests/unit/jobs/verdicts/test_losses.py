@@ -154,6 +154,20 @@ def test_a_rank_with_two_kinds_of_pause_gets_the_larger_and_is_counted_once():
     assert verdicts[-1].lost_ratio == pytest.approx(0.233 / 0.433, abs=0.05)
 
 
+def test_bursts_are_told_by_their_total_even_if_every_step_is_a_little_late():
+    def bursts(step, rank):
+        return rank == 1 and Extra(loader=0.03 + 0.8 * (step % 5 == 0))
+
+    for verdict in SimulatedJob(stride=1).run(60, bursts)[20:]:
+        assert verdict.summary.startswith("rank 1 costs the job ")
+
+
+def test_a_young_job_that_loses_much_is_not_called_healthy_before_the_pattern_shows():
+    verdicts = SimulatedJob(stride=1).run(60, lambda step, rank: step % 20 == 5 and Extra(gc=3))
+    assert "healthy" not in {verdict.state for verdict in verdicts[8:]}
+    assert said(verdicts[-1]) == ("slow", "gc", ())
+
+
 def test_ranks_that_are_late_at_once_share_the_delay():
     usual = StepCost(9, 210_000, 110_000, 0, 0, 0, 0, 0, 0)
     loading = usual._replace(wait=10_000, loader=100_000)

@@ -38,7 +38,7 @@ class CurrentLoss(NamedTuple):
 
 class CurrentLosses(NamedTuple):
     found: Sequence[CurrentLoss] = ()  # The largest first.
-    early_ratio: float = 0.0  # What seems lost while there are too few slices to judge.
+    early_ratio: float = 0.0  # What seems lost in a young job, where no pattern may show yet.
 
 
 NO_LOSSES = CurrentLosses()
@@ -215,8 +215,9 @@ class Ledger:
     def _current(self) -> CurrentLosses:
         slices = list(self._slices)
         seconds = [part.seconds for part in slices]
+        early_ratio = _early_ratio(slices)
         if len(slices) < WINDOWS[0]:
-            return CurrentLosses(early_ratio=1 - _plain_share(slices))
+            return CurrentLosses((), early_ratio)
         found: dict[Cause, CurrentLoss] = {}
         for kind in (*HOST_CAUSES, "compute", "stage"):
             lost = [part.lost_to(kind) for part in slices]
@@ -229,7 +230,7 @@ class Ledger:
                     earlier = found[loss.cause].ratio if loss.cause in found else 0.0
                     found[loss.cause] = loss._replace(ratio=loss.ratio + earlier)
         losses = [*found.values(), *self._slowdown(slices)]
-        return CurrentLosses(sorted(losses, key=lambda loss: -loss.ratio))
+        return CurrentLosses(sorted(losses, key=lambda loss: -loss.ratio), early_ratio)
 
     def _in_window(self, kind: Cause, parts: list[Slice]) -> Iterator[CurrentLoss]:
         if kind == "compute":
@@ -258,6 +259,14 @@ class Ledger:
         yield CurrentLoss(
             "slowdown", (), grown / found.now * _plain_share(parts), steps, seconds, found
         )
+
+
+def _early_ratio(slices: list[Slice]) -> float:
+    """Once there are a few slices, the worst is left out, so that one checkpoint means nothing."""
+    if len(slices) >= WINDOWS[3]:
+        return 0.0
+    by_loss = sorted(slices, key=lambda part: part.seconds - part.plain_step * part.steps)
+    return 1 - _plain_share(by_loss[:-1] if len(slices) > _BOOK_EVERY else by_loss)
 
 
 def _plain_share(parts: Sequence[Slice]) -> float:

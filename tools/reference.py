@@ -71,12 +71,12 @@ def own_arguments(command):
     of_serve = {f"--{flag.name}" for flag in (*FLAGS, *collector_flags())}
     own, shared = [], []
     for action in parser_for(command)._actions:
-        name = action.option_strings[-1] if action.option_strings else ""
         if of_serve & set(action.option_strings):
             shared.append(f"`{action.option_strings[0]}`")
-        elif name != "--help":
+        elif "--help" not in action.option_strings:
             value = action.metavar or "|".join(action.choices or ()) or action.dest.upper()
-            spelled = f"{name} {value}".strip() if action.nargs != 0 else name
+            names = "`, `".join(action.option_strings)
+            spelled = f"{names} {value}".strip() if action.nargs != 0 else names
             own.append((f"`{spelled}`", (action.help or "") % vars(action)))
     return own, shared
 

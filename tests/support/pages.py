@@ -1,7 +1,9 @@
 """Pages written with the probe's own writer, on a clock that the test moves."""
 
+import fcntl
 import itertools
 import os
+import struct
 import time
 
 from gpuvitals.jobs.monitor import JobMonitor
@@ -37,6 +39,7 @@ class FakeRank:
         self.page = PageWriter(str(folder), identity, clock.ns)
         self.path = self.page.path
         self.alive = True
+        self._second_lock = None
         if job_id:
             self.page.write_note(layout.RENDEZVOUS, {"job_id": job_id, "attempt": attempt})
         self.page.add_group("0", range(max(identity["world_size"], 1)), backend)
@@ -61,6 +64,12 @@ class FakeRank:
         page.heartbeat(self.clock.ns)
         return self
 
+    def lock_again(self):
+        """The monitor shares this process, so it releases the lock when it closes the page."""
+        self._second_lock = os.open(self.path, os.O_RDWR)
+        lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        fcntl.fcntl(self._second_lock, fcntl.F_OFD_SETLK, lock)
+
     def finish(self, code=0, exception=None):
         self.page.exited(code, self.clock.ns, exception)
         self.die()
@@ -70,6 +79,8 @@ class FakeRank:
         if self.alive:
             self.alive = False
             self.page.close()
+            if self._second_lock is not None:
+                os.close(self._second_lock)
 
 
 class Bench:

@@ -90,7 +90,7 @@ FLAGS = (
          "No progress for this long is a hang. `auto` follows the job's own step times."),
     Flag("job.retention", "job_retention", values.duration("1s", "1d"), "DURATION", "5m",
          "How long a job stays visible after it has ended."),
-    Flag("page-dir", "page_dir", values.path, "FOLDER", "under /dev/shm",
+    Flag("page-dir", "page_dir", values.present_or_future_folder, "FOLDER", "under /dev/shm",
          "Where probes write. When set, the exporter looks nowhere else."),
     Flag("state-dir", "state_dir", values.path, "FOLDER", "$XDG_STATE_HOME/gpuvitals",
          "Where the reports of jobs and lasting faults are kept."),

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # The command of `run` must find closed what was closed. Our own workers must not.
     _fill_closed_streams(inheritable=words[:1] != ["run"])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of the answer.
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = _dispatch(words)
         sys.stdout.flush()

@@ -16,9 +16,19 @@ _LISTEN_ADDRESS = "GPUVITALS_WEB_LISTEN_ADDRESS"
 _LOOPBACK_OF = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
+class _Once(argparse.Action):
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, value: object, option: object = None
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            raise argparse.ArgumentError(self, "give it only once; one exporter is read at a time")
+        setattr(namespace, self.dest, value)
+
+
 def add_remote_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--url",
+        action=_Once,
         help="The exporter to read, such as http://node-a:9477. Default: this machine's, at "
         f"{_LISTEN_ADDRESS} or else {Settings().listen_addresses[0]}.",
     )

@@ -14,7 +14,7 @@ from gpuvitals.sampling.assembly import live_sampler
 from gpuvitals.sampling.driver_watch import DriverWatch
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.sampling.snapshot import Snapshot
-from gpuvitals.util import logs
+from gpuvitals.util import descriptors, logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = replace(settings_from(args), keeps_state=True)
     logs.configure(settings.log_level, settings.log_format)
+    descriptors.raise_limit()
     sampler, wants_restart = live_sampler(settings, ReportStage), threading.Event()
     if settings.exit_for_restart:
         _stop_for_the_driver(sampler, DriverWatch(settings.sysfs), wants_restart)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable
 
 from gpuvitals.util.durations import parse_duration
@@ -60,8 +61,14 @@ def folder(text: str) -> str:
     return path(text)
 
 
+def present_or_future_folder(text: str) -> str:
+    return folder(text) if os.path.exists(text) else path(text)
+
+
 def readable_file(text: str) -> str:
     try:
+        if stat.S_ISFIFO(os.stat(text).st_mode):  # Opening it would wait for a writer.
+            raise ValueError(f"{text!r} is a pipe, not a regular file")
         with open(text, "rb"):
             return path(text)
     except OSError as error:

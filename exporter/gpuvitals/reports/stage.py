@@ -16,6 +16,7 @@ from gpuvitals.reports.carrying_on import carry_on
 from gpuvitals.reports.recorder import Recorder
 from gpuvitals.reports.verdict_log import VerdictLog
 from gpuvitals.settings import Settings
+from gpuvitals.util.logs import FailureLog
 
 if TYPE_CHECKING:
     from gpuvitals.jobs.peers.watch import JobWatch
@@ -49,7 +50,8 @@ class ReportStage:
         self._wake = threading.Event()
         self._previous = _Sample((), (), 0.0)
         self._busy_since: float | None = None
-        self._is_hung = self._has_raised = False
+        self._is_hung = False
+        self._failures = FailureLog(log)
         self._thread = threading.Thread(target=self._run, name="gpuvitals-reports", daemon=True)
 
     def record(self, training: Training, devices: Sequence[Device]) -> ReportStatus:
@@ -94,10 +96,8 @@ class ReportStage:
                 self._busy_since = time.monotonic()
                 try:
                     self._recorder.record(*sample)
-                except Exception:  # The thread must outlive a bug.
-                    if not self._has_raised:
-                        log.exception("a report failed; further failures are not logged")
-                    self._has_raised = True
+                except Exception as error:  # The thread must outlive a bug.
+                    self._failures.note("a report failed", error)
                 self._busy_since = None
                 if sample.is_last:
                     return

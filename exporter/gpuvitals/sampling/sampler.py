@@ -13,8 +13,10 @@ from gpuvitals.devices.model import DISABLED, Device, DeviceSource, Driver, Sour
 from gpuvitals.jobs.model import ReportStatus, Training
 from gpuvitals.node.model import Node
 from gpuvitals.node.monitor import NodeMonitor
+from gpuvitals.sampling.side_thread import SideThread
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
+from gpuvitals.util.logs import FailureLog
 from gpuvitals.workloads.model import Ownership
 
 _log = logging.getLogger(__name__)
@@ -22,6 +24,7 @@ _T = TypeVar("_T")
 
 _INTERVAL_UNTIL_READY = 0.05
 _SECONDS_TO_CLOSE = 3.0
+_SECONDS_FOR_JOBS = 0.25  # The most that fresh readings of the GPUs wait for the jobs.
 
 
 class OwnerSource(Protocol):
@@ -40,7 +43,10 @@ class ReportSink(Protocol):
 
 
 class Sampler:
-    """Runs the stages in order. A stage that raises is left out of that one snapshot."""
+    """Runs the stages in order. A stage that raises is left out of that one snapshot.
+
+    Jobs and their reports have a thread of their own, since users decide how long those take.
+    """
 
     def __init__(
         self,
@@ -62,7 +68,11 @@ class Sampler:
         self._expired: tuple[Snapshot, Snapshot] | None = None
         self._failed: list[str] = []
         self._subscribers: list[Callable[[Snapshot], None]] = []
-        self._logged: set[str] = set()
+        self._failures = FailureLog(_log)
+        self._jobs_thread: SideThread[tuple[Training, list[str]]] = SideThread(
+            "gpuvitals-jobs", self._lifetime
+        )
+        self._first_wait_for_jobs = settings.sample_timeout / 2
         self._ready = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpuvitals-sampler", daemon=True)
@@ -116,7 +126,9 @@ class Sampler:
             interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
             due = max(due + interval, time.monotonic())
             self._closing.wait(due - time.monotonic())
-        sources = self._reports, self._cuda, self._devices, self._node, self._jobs, self._owners
+        jobs_are_idle = self._jobs_thread.close(_SECONDS_TO_CLOSE / 2)
+        reports, jobs = (self._reports, self._jobs) if jobs_are_idle else (None, None)
+        sources = reports, self._cuda, self._devices, self._node, jobs, self._owners
         for source in sources:
             if source:
                 self._stage("close", None, source.close)
@@ -135,10 +147,7 @@ class Sampler:
         if self._owners:
             ownership = self._stage("owners", ownership, self._owners.attribute, devices)
         if self._jobs:
-            training = self._stage("jobs", training, self._jobs.sample, devices, node)
-        if self._reports and "jobs" not in self._failed:
-            status = self._stage("reports", None, self._reports.record, training, devices)
-            training = replace(training, reports=status)
+            training = self._latest_training(self._jobs, devices, node)
         if self._cuda:
             unsure = "owners" in self._failed
             allocated = {d.uuid for d in devices if unsure or ownership.may_be_allocated(d.uuid)}
@@ -150,14 +159,38 @@ class Sampler:
         parts = driver, devices, ownership, training, failed, node
         return Snapshot(time.time(), self._simulated, *parts)
 
+    def _latest_training(self, jobs: JobSource, devices: Sequence[Device], node: Node) -> Training:
+        """This sample's jobs if they are quick, or else the latest that are not stale."""
+        patience = max(min(self._interval / 2, _SECONDS_FOR_JOBS), self._first_wait_for_jobs)
+        self._first_wait_for_jobs = 0.0
+        result = self._jobs_thread.latest(lambda: self._sample_jobs(jobs, devices, node), patience)
+        if result is None:
+            self._failures.note("the jobs stage is too slow, so jobs are left out until it ends")
+        training, failed = result or (Training(), ["jobs"])
+        self._failed += failed
+        return training
+
+    def _sample_jobs(
+        self, jobs: JobSource, devices: Sequence[Device], node: Node
+    ) -> tuple[Training, list[str]]:
+        failed: list[str] = []
+        training = self._guarded(failed, "jobs", Training(), jobs.sample, devices, node)
+        if self._reports and not failed:
+            status = self._guarded(failed, "reports", None, self._reports.record, training, devices)
+            training = replace(training, reports=status)
+        return training, failed
+
     def _stage(self, name: str, fallback: _T, work: Callable[..., _T], *args: object) -> _T:
+        return self._guarded(self._failed, name, fallback, work, *args)
+
+    def _guarded(
+        self, failed: list[str], name: str, fallback: _T, work: Callable[..., _T], *args: object
+    ) -> _T:
         try:
             return work(*args)
-        except Exception:
-            self._failed.append(name)
-            if name not in self._logged:
-                self._logged.add(name)
-                _log.exception("the %s stage failed; further failures are not logged", name)
+        except Exception as error:
+            failed.append(name)
+            self._failures.note(f"the {name} stage failed", error)
             return fallback
 
     def _still_pending(self, snapshot: Snapshot) -> bool:

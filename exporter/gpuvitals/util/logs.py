@@ -3,10 +3,12 @@
 import json
 import logging
 import time
+import traceback
 
 from gpuvitals.util.text import printable
 
 _MAX_MESSAGE = 2000
+_REPEAT_AFTER = 3600.0
 
 
 class _Formatter(logging.Formatter):
@@ -35,6 +37,23 @@ class _Formatter(logging.Formatter):
 def _logfmt_value(value: str) -> str:
     bare = value and value.isprintable() and not any(char in value for char in ' "=\\')
     return value if bare else json.dumps(value, ensure_ascii=False)
+
+
+class FailureLog:
+    """Logs each kind of failure when it is new, and then once an hour."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._due: dict[object, float] = {}
+
+    def note(self, message: str, error: Exception | None = None) -> None:
+        """The kind is the error's type and line, since its text may differ every time."""
+        frames = traceback.walk_tb(error.__traceback__ if error else None)
+        place = [(frame.f_code.co_filename, line) for frame, line in frames][-1:]
+        kind, now = (message, type(error), *place), time.monotonic()
+        if now >= self._due.get(kind, now):
+            self._due[kind] = now + _REPEAT_AFTER
+            self._log.error("%s; repeats are logged once an hour", message, exc_info=error)
 
 
 def configure(level: str, style: str) -> None:

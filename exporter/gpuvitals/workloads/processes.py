@@ -1,5 +1,6 @@
 """Finds a process's owner from what the kernel says about it."""
 
+import threading
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -37,9 +38,14 @@ class ProcessOwners:
         self._containers: Lookups[str] = Lookups(lambda key: names.container_name(proc, key))
         self._jobs: Lookups[tuple[int, int]] = Lookups(lambda key: names.slurm_job_id(proc, key[0]))
         self._awaited = False
+        self._lock = threading.Lock()  # The jobs' thread asks too.
 
     def identify(self, pid: int) -> ProcessInfo | None:
         """Returns None if no such process is visible."""
+        with self._lock:
+            return self._identify(pid)
+
+    def _identify(self, pid: int) -> ProcessInfo | None:
         stat = self._procfs.stat(pid)
         if stat is None or stat.kernel_thread:
             return None

@@ -4,6 +4,7 @@ import threading
 
 from gpuvitals.demo.node import SimulatedNode
 from gpuvitals.devices.model import AVAILABLE, Driver
+from gpuvitals.jobs.model import Training
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 from tests.support.waiting import eventually
@@ -35,6 +36,36 @@ def test_broken_owners_and_jobs_cost_no_device_reading(caplog):
     assert seen[-1].failed_stages == ("owners", "jobs")
     assert all(device.readings for device in seen[-1].devices)
     assert caplog.text.count("RuntimeError: a bug") == 2
+
+
+def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh():
+    may_go_on, jobs = threading.Event(), Stage(lambda *_: Training(pages=1))
+    with Sampler(SETTINGS, SimulatedNode(SETTINGS), jobs=jobs) as sampler:
+        eventually(lambda: sampler.latest.training.pages == 1)
+        seen = []
+        sampler.subscribe(seen.append)
+        jobs.behaviour = lambda *_: may_go_on.wait() and Training(pages=2)
+
+        try:
+            eventually(lambda: seen and seen[-1].failed_stages == ("jobs",), timeout=5)
+            assert seen[-1].training.pages == 0
+            assert all(device.readings for device in seen[-1].devices)
+        finally:
+            may_go_on.set()
+        eventually(lambda: sampler.latest.training.pages == 2)
+        assert sampler.latest.failed_stages == ()
+
+
+def test_each_new_failure_of_a_stage_is_logged_once(caplog):
+    owners = Stage(broken)
+    with Sampler(SETTINGS, SimulatedNode(SETTINGS), owners) as sampler:
+        eventually(lambda: sampler.latest.failed_stages)
+        owners.behaviour = lambda _: 1 / 0
+        seen = []
+        sampler.subscribe(seen.append)
+        eventually(lambda: len(seen) > 3)
+
+    assert caplog.text.count("RuntimeError: a bug") == caplog.text.count("ZeroDivisionError") == 1
 
 
 def test_broken_device_sampling_reads_as_down():

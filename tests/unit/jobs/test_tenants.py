@@ -1,9 +1,7 @@
 """No user's pages can hide, evict or falsify what belongs to another."""
 
-import fcntl
 import os
 import pwd
-import struct
 import threading
 
 import pytest
@@ -95,11 +93,10 @@ def test_the_user_with_the_most_pages_makes_room_and_gets_it_back(bench, monkeyp
 
     for rank in modest:
         rank.finish()
-    with open(greedy[2].path, "r+b") as third, open(greedy[3].path, "r+b") as fourth:
-        for file in (third, fourth):  # The reader shares our process, so its close took the lock.
-            fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
-        bench.sample(bench.settings.job_retention + 1)
-        training = bench.sample(registry.RETRY_AFTER)
+    for rank in greedy[2:]:
+        rank.lock_again()
+    bench.sample(bench.settings.job_retention + 1)
+    training = bench.sample(registry.RETRY_AFTER)
     assert (len(training.jobs), training.pages_omitted) == (4, {})
 
 

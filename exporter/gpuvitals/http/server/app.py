@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
@@ -20,6 +21,10 @@ from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address
 
 _log = logging.getLogger(__name__)
+
+# While one thread computes, another waits this long after each system call. Python's 5 ms would
+# add up to seconds for a sample.
+_SWITCH_INTERVAL = 0.001
 
 
 def serve(
@@ -40,11 +45,12 @@ def serve(
         load_client_config(settings.client_config_file)  # A wrong file stops start-up.
     context = security.ssl_context if security else None
     renderings = Renderings(settings, lambda: sampler.latest)
-    feed = SnapshotFeed(lambda: renderings.body(JSON), settings.allowed_origins)
+    feed = SnapshotFeed(lambda: renderings.served_body(JSON), settings.allowed_origins)
     server = HttpServer(Routes(settings, sampler, renderings).handle, feed, security)
     with ExitStack() as stack:
         sockets = [stack.enter_context(bind(address)) for address in settings.listen_addresses]
         stack.enter_context(sampler)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         gc.freeze()  # What start-up made lives on, so the collector need not visit it again.
         listener = Listener(server.serve, context)
         scheme = "https" if context else "http"
@@ -78,5 +84,7 @@ async def _run(
         _log.warning("all data is simulated: nothing here was measured on this machine")
     await stopping.wait()
     _log.info("stopping")
+    for number in stop_signals:  # The loop would close its wakeup socket before it did this.
+        loop.remove_signal_handler(number)
     for task in accepting:
         task.cancel()

@@ -1,6 +1,7 @@
 """Listens, and keeps the number of connections bounded without ever turning a scrape away."""
 
 import asyncio
+import asyncio.sslproto
 import errno
 import logging
 import os
@@ -11,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from gpuvitals.http.server import limits
 from gpuvitals.http.server.connection import Connection
 from gpuvitals.util.addresses import Address
+from gpuvitals.util.descriptors import affordable
 from gpuvitals.util.errors import UsageError
 
 _log = logging.getLogger(__name__)
@@ -47,6 +49,9 @@ class Listener:
         self._serve = serve
         self._context = context
         self._connections: set[Connection] = set()
+        self._max_connections = affordable(limits.MAX_CONNECTIONS, 1)
+        if context:  # asyncio would give each connection a 256 KiB buffer before its first byte.
+            asyncio.sslproto.SSLProtocol.max_size = limits.MAX_REQUEST_BYTES
 
     async def accept_from(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -59,7 +64,7 @@ class Listener:
                 self._evict()
                 await asyncio.sleep(0.01)
                 continue
-            if len(self._connections) >= limits.MAX_CONNECTIONS:
+            if len(self._connections) >= self._max_connections:
                 self._evict()
             connection = Connection(client, peer[0], self._context)
             connection.crowded = len(self._connections) >= limits.MAX_CONNECTIONS_TO_KEEP_PEERS

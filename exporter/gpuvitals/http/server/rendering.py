@@ -1,5 +1,6 @@
 """The latest snapshot in each format: rendered when first asked for, and only once."""
 
+import asyncio
 import zlib
 from collections.abc import Callable
 
@@ -10,8 +11,11 @@ from gpuvitals.json_api import snapshot_record
 from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
+from gpuvitals.util.background import in_background
 
 _GZIP_CONTAINER = 31
+# Jobs with no more series than this take a few milliseconds, which is not worth a thread.
+_MAX_SERIES_ON_THE_LOOP = 2000
 
 
 class Renderings:
@@ -21,9 +25,31 @@ class Renderings:
         self._scraper = Scraper(settings, enabled_collectors(settings))
         self._snapshot: Snapshot | None = None
         self._bodies: dict[tuple[str, bool], bytes] = {}
+        self._turn = asyncio.Lock()  # The collectors and the cache serve one rendering at a time.
+
+    async def served_body(self, content_type: str, gzip: bool = False) -> bytes:
+        """Like `body`, but the event loop goes on while a large snapshot is rendered."""
+        snapshot = self._latest()
+        if snapshot.training.series <= _MAX_SERIES_ON_THE_LOOP and not self._turn.locked():
+            return self._body(snapshot, content_type, gzip)
+        # A client that leaves must not pass the turn on while the thread still renders.
+        return await asyncio.shield(self._in_turn(snapshot, content_type, gzip))
 
     def body(self, content_type: str, gzip: bool = False) -> bytes:
-        snapshot = self._latest()
+        return self._body(self._latest(), content_type, gzip)
+
+    async def _in_turn(self, asked_for: Snapshot, content_type: str, gzip: bool) -> bytes:
+        """Those who waited together share one rendering, or the queue could grow for ever."""
+        key, before = (content_type, gzip), self._snapshot
+        async with self._turn:
+            cached = self._snapshot
+            if cached is None or (cached is before and cached is not asked_for):
+                cached = self._latest()
+            if cached is self._snapshot and key in self._bodies:
+                return self._bodies[key]
+            return await asyncio.wrap_future(in_background(lambda: self._body(cached, *key)))
+
+    def _body(self, snapshot: Snapshot, content_type: str, gzip: bool) -> bytes:
         if snapshot is not self._snapshot:
             self._snapshot, self._bodies = snapshot, {}
         bodies = self._bodies

@@ -22,9 +22,11 @@ class Routes:
     async def handle(self, request: Request) -> Response:
         match request.path:
             case "/metrics":
-                return self._snapshot(request, metrics_format(request.headers.get("accept", "")))
+                return await self._snapshot(
+                    request, metrics_format(request.headers.get("accept", ""))
+                )
             case "/json":
-                return self._snapshot(request, JSON)
+                return await self._snapshot(request, JSON)
             case "/health":
                 return plain(200, "ok")
             case "/ready":
@@ -42,9 +44,10 @@ class Routes:
         )
         return response or plain(404, "not found; try /metrics, /json or /")
 
-    def _snapshot(self, request: Request, content_type: str) -> Response:
+    async def _snapshot(self, request: Request, content_type: str) -> Response:
         gzip = accepts_gzip(request.headers.get("accept-encoding", ""))
         headers = {"Cache-Control": "no-store", "Vary": "Accept, Accept-Encoding"}
         if gzip:
             headers["Content-Encoding"] = "gzip"
-        return Response(200, self._renderings.body(content_type, gzip), content_type, headers)
+        body = await self._renderings.served_body(content_type, gzip)
+        return Response(200, body, content_type, headers)

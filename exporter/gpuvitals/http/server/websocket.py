@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -62,14 +62,18 @@ class _Client:
 
 
 class SnapshotFeed:
-    def __init__(self, latest_json: Callable[[], bytes], allowed_origins: Collection[str]) -> None:
+    def __init__(
+        self, latest_json: Callable[[], Awaitable[bytes]], allowed_origins: Collection[str]
+    ) -> None:
         self._latest_json = latest_json
         self._allowed_origins = allowed_origins
         self.clients: dict[Connection, _Client] = {}
+        self._pushing: asyncio.Task[None] | None = None
 
     def push(self) -> None:
-        if self.clients:
-            self._send_latest(self.clients.values())
+        """Sends the latest snapshot, unless an earlier one is still being rendered."""
+        if self.clients and (self._pushing is None or self._pushing.done()):
+            self._pushing = asyncio.create_task(self._send_latest(self.clients.values()))
 
     async def serve(self, request: Request, connection: Connection) -> Response | None:
         """A refusal, or None once the client has left."""
@@ -92,7 +96,7 @@ class SnapshotFeed:
         connection.writer.write(protocol.send(events.AcceptConnection()))
         client = self.clients[connection] = _Client(connection, protocol)
         try:
-            self._send_latest([client])
+            await self._send_latest([client])
             await _listen(client)
         except asyncio.CancelledError:
             client.send_last(_frame(events.CloseConnection(code=1001)))
@@ -103,10 +107,10 @@ class SnapshotFeed:
                 client.sending.cancel()
         return None
 
-    def _send_latest(self, clients: Collection[_Client]) -> None:
+    async def _send_latest(self, clients: Collection[_Client]) -> None:
         from wsproto.events import TextMessage
 
-        frame = _frame(TextMessage(self._latest_json().decode()))
+        frame = _frame(TextMessage((await self._latest_json()).decode()))
         for client in clients:
             client.offer(frame)
 

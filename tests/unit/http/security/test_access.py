@@ -84,6 +84,7 @@ def test_a_password_is_hashed_once_and_off_the_event_loop(file, checks):
 
 def test_guesses_neither_queue_without_end_nor_lock_out_others(file, checks, monkeypatch):
     monkeypatch.setattr(passwords, "MAX_REMEMBERED", 2)
+    monkeypatch.setattr(passwords, "MAX_WAITING", 8)
     security = WebSecurity(file)
     assert status(security, "alice:pässword") == 200
 
@@ -92,10 +93,36 @@ def test_guesses_neither_queue_without_end_nor_lock_out_others(file, checks, mon
         requests = [*guesses, request("bob:" + "b" * 72)]
         return await asyncio.gather(*(status_of(security, each) for each in requests))
 
-    assert asyncio.run(flood()) == [401] * 4 + [429] * 46 + [200]
+    *refused, bob = asyncio.run(flood())
+    assert (bob, refused.count(401), refused.count(429)) == (200, 7, 43)
     checks.clear()
     assert status(security, "alice:pässword") == 200
     assert not checks
+
+
+def test_the_right_password_gets_in_from_an_address_that_sends_wrong_ones(file):
+    security = WebSecurity(file)
+
+    async def rotation():
+        logins = [*(f"alice:old-{n}" for n in range(20)), "alice:pässword"]
+        return await asyncio.gather(*(status_of(security, request(each)) for each in logins))
+
+    assert asyncio.run(rotation()) == [401] * 20 + [200]
+
+
+def test_a_repeated_password_and_another_address_go_before_a_queue_of_guesses(file):
+    security, answered = WebSecurity(file), []
+
+    async def ask(login, peer="127.0.0.1"):
+        answered.append(await status_of(security, request(login, peer=peer)))
+
+    async def rotation():
+        guesses = [ask(f"alice:{n}") for n in range(20)]
+        others = ask("alice:pässword"), ask("alice:pässword"), ask("bob:" + "b" * 72, "127.0.0.2")
+        await asyncio.gather(*guesses, *others)
+
+    asyncio.run(rotation())
+    assert answered[:5].count(200) == 3
 
 
 def test_a_changed_password_applies_to_the_next_request(file):

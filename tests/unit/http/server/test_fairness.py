@@ -68,7 +68,7 @@ def test_a_scrape_does_not_wait_for_another_clients_pipeline():
 
 def test_a_websocket_that_caught_up_may_wait_long_for_the_next_sample(monkeypatch):
     snapshot = b" " * 2**23
-    feed = SnapshotFeed(lambda: snapshot, ())
+    feed = SnapshotFeed(lambda: asyncio.sleep(0, snapshot), ())
     monkeypatch.setattr(limits, "SECONDS_TO_TAKE_RESPONSE", 3600)
 
     async def scenario():
@@ -92,7 +92,7 @@ def test_a_websocket_that_caught_up_may_wait_long_for_the_next_sample(monkeypatc
 
 def test_a_slow_websocket_holds_no_copy_of_the_snapshot_and_its_pong_splits_no_frame():
     snapshot = b" " * 2**21
-    feed = SnapshotFeed(lambda: snapshot, ())
+    feed = SnapshotFeed(lambda: asyncio.sleep(0, snapshot), ())
 
     async def scenario():
         async with serving(feed) as connect:
@@ -111,7 +111,7 @@ def test_a_slow_websocket_holds_no_copy_of_the_snapshot_and_its_pong_splits_no_f
 
 
 def test_a_websocket_that_pings_and_never_reads_is_dropped(monkeypatch):
-    feed = SnapshotFeed(lambda: b"{}", ())
+    feed = SnapshotFeed(lambda: asyncio.sleep(0, b"{}"), ())
 
     async def scenario():
         async with serving(feed) as connect:

@@ -24,7 +24,7 @@ def test_a_pipe_is_refused_as_a_settings_file(tmp_path, flag):
 def test_a_file_is_refused_as_the_page_folder_and_a_missing_folder_is_not(tmp_path):
     parse = parser_for("serve").parse_args
     assert fields_from(parse([f"--page-dir={tmp_path}/later"]), {})["page_dir"]
-    with pytest.raises(UsageError, match="--page-dir: .* is not a folder"):
+    with pytest.raises(UsageError, match=r"--page-dir: .* is not a folder"):
         fields_from(parse([f"--page-dir={__file__}"]), {})
 
 

@@ -11,6 +11,7 @@ import resource
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 Message = tuple[Any, ...]
@@ -31,16 +32,21 @@ def frame(message: Message) -> bytes:
     return len(body).to_bytes(HEADER_BYTES, "little") + body
 
 
+@cache
+def _slot_bytes(call: str) -> bytes:
+    return call.encode()[: SLOT_BYTES - 1].ljust(SLOT_BYTES, b"\0")
+
+
 class CurrentCallSlot:
     """The slot of shared memory in which one thread names its current driver call."""
 
     def __init__(self, memory: mmap.mmap, slot: int) -> None:
         self._memory = memory
         self._start = slot * SLOT_BYTES
+        self._whole = slice(self._start, self._start + SLOT_BYTES)
 
     def enter(self, call: str) -> None:
-        name = call.encode()[: SLOT_BYTES - 1] + b"\0"
-        self._memory[self._start : self._start + len(name)] = name
+        self._memory[self._whole] = _slot_bytes(call)
 
     def leave(self) -> None:
         self._memory[self._start] = 0

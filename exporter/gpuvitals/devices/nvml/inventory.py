@@ -1,6 +1,7 @@
 """Remembers the GPUs that were seen, so that one that is down still has its name."""
 
 import logging
+import marshal
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -30,7 +31,7 @@ class _Gpu:
             return  # This pass had hung, so its readings are stale.
         self._change_to(AVAILABLE)
         if self._report is None or report["nvlinks"] != self._report["nvlinks"]:
-            self._nvlinks = tuple(NvLink(*link) for link in report["nvlinks"])
+            self._nvlinks = tuple(NvLink(*link) for link in marshal.loads(report["nvlinks"]))
         self._report, self._fresh_at = report, report["began"]
         self._processes = self._with_peaks(report)
         for key, reason in report["absent"].items():

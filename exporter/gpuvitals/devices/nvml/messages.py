@@ -54,9 +54,6 @@ class InstanceReport(TypedDict):
     readings: dict[str, float]
 
 
-LinkReport = tuple[int, bool, dict[str, float], dict[str, float]]  # The fields of `NvLink`.
-
-
 class GpuReport(TypedDict):
     """The result of one pass over one GPU."""
 
@@ -68,7 +65,8 @@ class GpuReport(TypedDict):
     process_instances: dict[int, int]  # GPU instance by pid.
     process_activity: dict[int, float]  # SM use in percent by pid.
     instances: list[InstanceReport]
-    nvlinks: list[LinkReport]
+    # The fields of each `NvLink`. They seldom change, so they are marshalled only when they do.
+    nvlinks: bytes
 
 
 class Answer(TypedDict):

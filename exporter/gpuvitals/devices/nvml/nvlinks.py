@@ -1,11 +1,12 @@
 """The state, errors and traffic of each NVLink, in one call for the states and one for the rest."""
 
+import marshal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from gpuvitals.devices.nvml.calls import UNSUPPORTED, CallError, Nvml
 from gpuvitals.devices.nvml.fields import NVLINK_TRAFFIC_KIB, read_every_field, read_fields
-from gpuvitals.devices.nvml.messages import LinkReport
 from gpuvitals.devices.readings import field_ids
 from gpuvitals.devices.readings.links import LARGEST_ERROR_COUNT, NVLINK_ERROR_FIELDS
 
@@ -33,14 +34,15 @@ class NvlinkReader:
         self._rates: dict[int, dict[str, float]] = {}
         self._supported: list[_Request] | None = None  # The counters that this board has.
         self._last: tuple[float, _Answers] = (0.0, {})
-        self._report: list[LinkReport] | None = None
+        self._report: bytes | None = None
 
-    def report(self) -> list[LinkReport]:
+    def report(self) -> bytes:
         if self._report is None:
-            self._report = [
+            links = [
                 (link, up, self._errors.get(link, {}), self._rates.get(link, {}))
                 for link, up in self._up.items()
             ]
+            self._report = marshal.dumps(links)
         return self._report
 
     def states(self, handle: object) -> dict[str, int]:
@@ -70,7 +72,7 @@ class NvlinkReader:
         ] or None
         self._errors = {link: _errors_of(link, answers) for link in links}
         self._rates = {link: self._rates_of(link, answers, now) for link in links}
-        self._last = now, answers
+        self._last = now, {k: v for k, v in answers.items() if k[0] in NVLINK_TRAFFIC_KIB}
         return {each: _total(answers.get((each, n)) for n in links) for each in _ERROR_IDS}
 
     def _links_of(self, handle: object) -> range:
@@ -97,7 +99,8 @@ class NvlinkReader:
         return rates
 
 
-def _requests_for(kind: str, link: int) -> list[_Request]:
+@cache  # So that all GPUs share the requests that they keep.
+def _requests_for(kind: str, link: int) -> Sequence[_Request]:
     """Returns the fields that may count this kind of error on this link, the best first."""
     requests = [(field_id, link) for field_id in NVLINK_ERROR_FIELDS[kind]]
     run, place = divmod(link, _RUN_LENGTH)

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from gpuvitals.json_api import SnapshotJson
 from gpuvitals.json_api.records import Json
+from gpuvitals.json_api.snapshot import SnapshotJson
 
 
 def schema_of(record: type[msgspec.Struct]) -> Json:

@@ -6,14 +6,17 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpuvitals.devices.model import Device
 from gpuvitals.jobs.model import Job, ReportStatus
 from gpuvitals.json_api.report_records import ReportJson
 from gpuvitals.reports.budget import Budget, Limits
 from gpuvitals.reports.folder import NewerReportError, ReportFolder, UnusableReportError, file_name
-from gpuvitals.reports.history import JobHistory, bounded, is_same_attempt
 from gpuvitals.settings import Settings
+
+if TYPE_CHECKING:  # It is loaded with the first job.
+    from gpuvitals.reports.history import JobHistory
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +83,8 @@ class Recorder:
                 self._note_error(error)
 
     def _open(self, job: Job) -> _Entry:
+        from gpuvitals.reports.history import JobHistory, bounded, is_same_attempt
+
         name, earlier = report_name(job), None
         try:
             earlier = self._folder.read(name, ReportJson)
@@ -97,6 +102,8 @@ class Recorder:
         return _Entry(name, history, size, write_at=math.inf if history.is_final else 0.0)
 
     def _write(self, entry: _Entry, history: JobHistory, now: float) -> None:
+        from gpuvitals.reports.history import bounded
+
         report = history.report(self._simulated)
         data = bounded(report)
         try:

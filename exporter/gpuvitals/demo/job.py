@@ -36,6 +36,8 @@ _MAX_CATCH_UP = 60_000 * _MS  # After the machine has slept.
 _COMPUTE, _LOADER, _SLOW_LOADER = 180 * _MS, 0.4 * _MS, 55 * _MS
 _LAUNCH = 4200
 _OWN_COST, _GC_PAUSE, _CPU_WAIT = 160_000, 900_000, 40_000  # Per step.
+# The second loss: every few steps, a full collection holds up one rank, and so all of them.
+_FULL_GC_PAUSE, _FULL_GC_EVERY = 150 * _MS, 5
 _LIMITS = {"cpu_affinity": 24, "cpu_quota": 96_000, "cpu_throttled": 0, "allocator_retries": 0}
 _SAMPLES, _TOKENS = 4, 4 * 2048  # Of one rank in one step.
 _BEFORE_TRAINING = {"startup": 4200 * _MS, "compile": 6500 * _MS, "evaluation": 0, "checkpoint": 0}
@@ -92,6 +94,7 @@ class _Job:
     def __init__(self, folder: str, gpus: list[Device], began_at: float) -> None:
         self._random = random.Random(0)
         self._now = self._sampled_at = round(began_at * 1e9)
+        self._gc_totals = [0] * len(gpus)
         self._straggler = min(STRAGGLER, len(gpus) - 1)
         self._uuids = [gpu.uuid for gpu in gpus]
         self._pages = [self._page(folder, rank, gpu) for rank, gpu in enumerate(gpus)]
@@ -156,13 +159,17 @@ class _Job:
             self._about(_SLOW_LOADER, 0.15) if rank == slow else self._about(_LOADER, 0.6)
             for rank in range(size)
         ]
-        arrivals = [wait + self._about(_COMPUTE, 0.008) for wait in waits]
+        pauses = self._gc_pauses()
+        arrivals = [
+            w + p + self._about(_COMPUTE, 0.008) for w, p in zip(waits, pauses, strict=True)
+        ]
         transfers = [
             self._about(25_000 + payload * layout.bus_factor(op, size) / _BUS_BYTES_PER_NS, 0.08)
             for op, payload in _COLLECTIVES
         ]
         began_at, self._now = self._now, self._now + max(arrivals) + sum(transfers)
-        for page, wait, arrival in zip(self._pages, waits, arrivals, strict=True):
+        for rank, page in enumerate(self._pages):
+            wait, arrival = waits[rank], arrivals[rank]
             page.loader_waited(wait, began_at + wait)
             durations = list(transfers)
             durations[1] += max(arrivals) - arrival  # The first all-reduce waits for the last rank.
@@ -172,13 +179,21 @@ class _Job:
             number, waited = page.end_step(self._now), sum(durations)
             groups = {0: (waited, sum(payload for _, payload in _COLLECTIVES))}
             page.add_timed_step(TimedStep(number, self._now - began_at, wait, waited, groups))
-            host = (wait, _GC_PAUSE, _CPU_WAIT, 0, 0, 0, StepFlag.TIMED | StepFlag.ON_GPU)
+            host = (wait, pauses[rank], _CPU_WAIT, 0, 0, 0, StepFlag.TIMED | StepFlag.ON_GPU)
             page.add_totals(number, self._now - began_at, *host)
             page.set_phase(Phase.COMPUTE, self._now)
             page.words[Header.OWN_COST] += _OWN_COST
             self._count_work(page, number)
-            page.set_signal("gc", number * _GC_PAUSE)
+            self._gc_totals[rank] += pauses[rank]
+            page.set_signal("gc", self._gc_totals[rank])
             page.set_signal("cpu_wait", number * _CPU_WAIT)
+
+    def _gc_pauses(self) -> list[int]:
+        pauses = [_GC_PAUSE] * len(self._pages)
+        turn, since = divmod(self._pages[0].words[Header.STEPS], _FULL_GC_EVERY)
+        if since == 0:
+            pauses[turn % len(pauses)] += self._about(_FULL_GC_PAUSE, 0.05)
+        return pauses
 
     @staticmethod
     def _count_work(page: PageWriter, steps: int) -> None:

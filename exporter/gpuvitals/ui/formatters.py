@@ -73,6 +73,12 @@ def latency(*milliseconds: float | None, precise: bool = False) -> str:
     return "/".join(f"{value:.{int(0 < value < 9.95)}f}" for value in values) + unit
 
 
+def mean_seconds(rank: Json, latency_key: str) -> float | None:
+    """Not the median, which hides a loader that stalls on every fourth batch."""
+    milliseconds = (rank.get(latency_key) or {}).get("mean_ms")
+    return None if milliseconds is None else float(milliseconds) / 1000
+
+
 def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gpuvitals.jobs.model import Breakdown, Job, Rank
-from gpuvitals.jobs.verdicts.wording import rank_list
-from gpuvitals.ui.formatters import Json, count, gib, latency, percent
-from gpuvitals.ui.report.content import LATENCY_LABELS, PART_LABELS, last_fault, last_fault_line
-from gpuvitals.ui.times import span
+from gpuvitals.jobs.model import Job, Rank
+from gpuvitals.ui import figures, losses
+from gpuvitals.ui.formatters import Json, count, gib, latency
+from gpuvitals.ui.report.content import LATENCY_LABELS, last_fault, last_fault_line
+from gpuvitals.ui.why import remedy
 
 MAX_JOBS = 4
-MAX_LOSSES = 3
-_LEAST_LOSS = 0.01
 
 
 class KeptReport(NamedTuple):
@@ -34,7 +32,8 @@ def describe(jobs: list[Job], blame: bool, reports: Mapping[str, KeptReport]) ->
         yield lead
         lines = (
             *findings,
-            _heading(job),
+            _heading(job, report),
+            *(f"{label.lower()}: {text}" for label, text in figures.time_facts(report)),
             *_details(job),
             where if path else f"no report: {problem}",
         )
@@ -42,35 +41,29 @@ def describe(jobs: list[Job], blame: bool, reports: Mapping[str, KeptReport]) ->
 
 
 def _findings(report: Json, blame: bool) -> Iterator[str]:
-    verdict = report["verdict"]
+    verdict, cost = report["verdict"], losses.loss_lines(report)
     if not blame and (verdict["state"], verdict["cause"]) == ("failed", "exited"):
         yield "the job was told to end"
     else:
-        yield verdict["summary"]
-        if verdict["advice"]:
-            yield verdict["advice"]
+        yield losses.headline(report)
+        yield from remedy(verdict, [verdict["summary"], *cost])
     if fault := last_fault(report):
-        yield last_fault_line(fault)
-    for loss in report["losses"][:MAX_LOSSES]:
-        if (loss["ratio"] or 0) >= _LEAST_LOSS:
-            whose = f" of {rank_list(loss['ranks'])}" if loss["ranks"] else ""
-            share = f"{percent(loss['ratio'])} of its training time ({span(loss['seconds'])})"
-            yield f"lost {share} to: {loss['cause']}{whose}"
+        earlier = fault["verdict"]
+        is_listed = any(loss.cause == earlier["cause"] for loss in losses.named_losses(report))
+        if earlier["state"] == "hung" or not is_listed:
+            cost += [last_fault_line(fault), *remedy(earlier, [earlier["summary"], *cost])]
+    yield from cost
 
 
-def _heading(job: Job) -> str:
+def _heading(job: Job, report: Json) -> str:
     here = len(job.ranks)
     ranks = count(here, "rank") if here >= job.world_size else f"{here} of {job.world_size} ranks"
     steps = count(max(rank.state.steps for rank in job.ranks), "step")
     restarts = f" since restart {job.view.attempt}" if job.view.attempt else ""
-    return f"job {job.job_id}, {ranks}, {steps}{restarts}"
+    return f"job {job.job_id}{figures.label(report)}, {ranks}, {steps}{restarts}"
 
 
 def _details(job: Job) -> Iterator[str]:
-    if shares := Breakdown.merge(rank.breakdown for rank in job.ranks).shares():
-        measured = ((label, shares[part]) for part, label in PART_LABELS.items())
-        parts = (f"{percent(share)} {label}" for label, share in measured if share is not None)
-        yield f"step time: {', '.join(parts)}"
     yield from _quantiles(job)
     if peak := max((m.peak_bytes or 0 for rank in job.ranks for m in rank.memory), default=0):
         yield f"peak GPU memory in tensors: {gib(peak, 2)} GiB"

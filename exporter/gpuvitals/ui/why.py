@@ -1,45 +1,64 @@
-"""A job's JSON as lines for a terminal: the verdict, its evidence and a table of ranks."""
+"""A job's JSON as lines for a terminal: the verdict, its cost, its evidence and the ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuvitals.jobs.verdicts.wording import rank_list
-from gpuvitals.ui.formatters import Json, duration, frame, known, percent
+from gpuvitals.ui import figures, losses
+from gpuvitals.ui.formatters import ABSENT, Json, duration, frame, known, mean_seconds, percent
 from gpuvitals.ui.report.content import ending, last_fault, last_fault_line
-from gpuvitals.ui.tables import paragraphs
+from gpuvitals.ui.tables import aligned, paragraphs
 from gpuvitals.util.text import printable
 
 MAX_ROWS = 32
 _MAX_FRAMES = 12
 _OUTERMOST = 4
-_HEADINGS = (
-    *("", "RANK", "NODE", "GPU", "STATE", "STEPS", "STEP", "LOADER", "IN COLL.", "LATE", "IDLE"),
-    "COLL. DONE/ISSUED",
-)
+_HEADINGS = ("", "RANK", "NODE", "GPU", "STATE", "STEPS", "STEP", "LOADER", "IN COLL.", "LATE")
+_STALL_HEADINGS = ("IDLE", "COLL. DONE/ISSUED")
+_MOVING_STATES = ("healthy", "straggler", "slow", "finished")
 
 
 def explain(job: Json, all_ranks: bool = False) -> list[str]:
-    heading = [job["verdict"]["summary"], _subtitle(job)]
+    heading = [losses.headline(job), _subtitle(job)]
     if "report_version" in job:
         heading.append(f"from its report: {ending(job)}")
-    return paragraphs([heading, *diagnosis(job), _table(job, all_ranks)])
+    facts = [*figures.identity(job), *figures.time_facts(job)]
+    return paragraphs([heading, *diagnosis(job), aligned(facts), _table(job, all_ranks)])
 
 
 def diagnosis(job: Json) -> list[list[str]]:
-    """The paragraphs that back the verdict up, with those of a fault that the job's end hid."""
-    sections = _findings(job["verdict"])
+    """The paragraphs that back the verdict up, with those of a fault that the job's end hid.
+
+    Lost time leads for a job that moves. For one that has stopped, it matters less than why.
+    """
+    cost, said = losses.loss_lines(job), [job["verdict"]["summary"]]
+    sections = _findings(job, job["verdict"], [*said, *cost])
     if fault := last_fault(job):
-        sections += [[last_fault_line(fault)], *_findings(fault["verdict"])]
+        before = last_fault_line(fault)
+        sections += _findings(job, fault["verdict"], [*said, *cost, before], before)
+    is_moving = job["verdict"]["state"] in _MOVING_STATES
+    sections = [cost, *sections] if is_moving else [*sections, cost]
     return [*sections, list(_gaps(job["missing"]))]
 
 
-def _findings(verdict: Json) -> list[list[str]]:
-    return [
-        [f"  {line}" for line in verdict["evidence"]],
-        [verdict["advice"]] if verdict.get("advice") else [],
-        *(_grouped_stacks(verdict) or [list(_stack(verdict))]),
-    ]
+def remedy(verdict: Json, said: Iterable[str]) -> list[str]:
+    """The place in the code and the advice, less what the lines in `said` have already."""
+    text, location, advice = "\n".join(said), verdict.get("location"), verdict.get("advice")
+    lines = [f"Where: {frame(location)}"] if location and losses.place(location) not in text else []
+    return [*lines, advice] if advice and advice not in text else lines
+
+
+def _findings(job: Json, verdict: Json, said: list[str], title: str = "") -> list[list[str]]:
+    evidence = [f"  {line}" for line in losses.evidence(job, verdict)]
+    if title:
+        return [[title, *evidence], remedy(verdict, said), *stacks(verdict)]
+    return [remedy(verdict, said), evidence and ["Evidence:", *evidence], *stacks(verdict)]
+
+
+def stacks(verdict: Json) -> list[list[str]]:
+    """A paragraph for each group of ranks that have the same stack."""
+    return _grouped_stacks(verdict) or [list(_stack(verdict))]
 
 
 def _subtitle(job: Json) -> str:
@@ -92,20 +111,20 @@ def _table(job: Json, all_ranks: bool) -> list[str]:
             ranks, key=lambda r: (r["rank"] not in culprits, -(r.get("lateness_seconds") or 0))
         )
         ranks = sorted(by_interest[:MAX_ROWS], key=lambda rank: rank["rank"])
-    rows: list[tuple[str, ...]] = [_HEADINGS]
-    rows += [tuple(printable(cell, 60) for cell in _row(r, r["rank"] in culprits)) for r in ranks]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    headings = _HEADINGS + _STALL_HEADINGS * (
+        all_ranks or job["verdict"]["state"] not in _MOVING_STATES
+    )
+    rows = [[printable(cell, 60) for cell in _row(r, r["rank"] in culprits)] for r in ranks]
+    # A column with no value is left out, such as the loader's in a job that has none.
+    columns = zip(headings, *rows, strict=False)
+    kept = [column for column in columns if not column[0] or set(column[1:]) - {ABSENT, ""}]
+    lines = aligned(zip(*kept, strict=True)) if rows else []
     if hidden := len(job["ranks"]) - len(ranks):
         lines.append(f"and {hidden} ranks that are no later than these: see --all-ranks")
     return lines
 
 
 def _row(rank: Json, culprit: bool) -> tuple[str, ...]:
-    def median(name: str) -> str:
-        milliseconds = (rank.get(name) or {}).get("p50_ms")
-        return duration(milliseconds and milliseconds / 1000)
-
     state = rank.get("process_state")
     groups = rank.get("sequence", ())
     return (
@@ -115,8 +134,8 @@ def _row(rank: Json, culprit: bool) -> tuple[str, ...]:
         known(rank.get("gpu")),
         known(rank.get("phase") if state == "running" else state),
         known(rank.get("steps")),
-        median("step"),
-        median("dataloader_wait"),
+        duration(mean_seconds(rank, "step")),
+        duration(mean_seconds(rank, "dataloader_wait")),
         percent((rank.get("breakdown") or {}).get("collective")),
         duration(rank.get("lateness_seconds")),
         duration(rank.get("progress_age_seconds")),

@@ -34,14 +34,69 @@ def text(*args, **kwargs):
     return "\n".join(line.plain for line in draw(*args, **kwargs))
 
 
-def test_eight_gpus_and_eight_ranks_fit_80_by_24_with_a_verdict_of_two_lines(snapshot):
-    snapshot = with_ranks(snapshot, 8, culprit=7)
-    snapshot["jobs"][0]["verdict"]["summary"] += " in a long way" * 7 + " to the end"
+def test_the_first_screen_says_what_is_wrong_what_it_costs_and_what_to_do(snapshot):
+    snapshot = copy.deepcopy(snapshot)
+    slow = snapshot["jobs"][0]
+    slow |= {"world_size": 64, "ranks": [slow["ranks"][0] | {"rank": n} for n in range(64)]}
+    dead = copy.deepcopy(slow) | {"job_id": "other", "running": False}
+    dead["verdict"] |= {"state": "failed", "summary": "rank 9 lost its GPU"}
+    snapshot["jobs"].append(dead)
+    reason = {"state": "failed", "detail": "It fell off the bus. Reboot the node."}
+    snapshot["devices"][7]["health"] = {"state": "failed", "reasons": [reason]}
+    cable = {"state": "degraded", "detail": "Port mlx5_2 is down. Check its cable."}
+    reasons = [reason | {"detail": f"GPU 7: {reason['detail']}"}, cable]
+    snapshot["node"]["health"] = {"state": "failed", "reasons": reasons}
     screen = text(snapshot)
-    assert screen.count("°C") == 8
-    assert (screen.count(" collective\n"), screen.count(" stuck\n")) == (7, 1)
-    assert "to the end." in screen
-    assert "p50/p99" in screen
+    words = " ".join(screen.split())
+    for expected in (
+        "node FAILED",
+        "GPU 7: It fell off the bus. Reboot the node. GPU 3: ",
+        f"Node: {cable['detail']}",
+        "waiting for the loader of rank 4, in decode_image (data.py:88), and ",
+        "% to Python's garbage collector.",
+        slow["verdict"]["advice"],
+        "FAILED other rank 9 lost its GPU",
+    ):
+        assert words.count(expected) == 1, screen
+    assert words.count("fell off") == 1
+    assert re.search(r"^▶  4 .*▇.*ms$", screen, re.MULTILINE)
+    assert re.search(r"^ +7 .* FAILED", screen, re.MULTILINE)
+
+
+def test_problems_that_do_not_fit_are_counted(snapshot):
+    snapshot = copy.deepcopy(snapshot)
+    reasons = [{"state": "degraded", "detail": f"Port {n} is down."} for n in range(9)]
+    snapshot["node"]["health"]["reasons"] = reasons
+    assert "Port 1 is down.\nand 7 more problems: press d" in text(snapshot)
+    assert "Port 8 is down." in text(snapshot, keys=["d"])
+
+
+def test_the_details_show_the_ports_and_only_the_nvlinks_at_fault(snapshot):
+    snapshot = copy.deepcopy(snapshot)
+    gpu = snapshot["devices"][1]
+    gpu["nvlinks"][4]["up"] = gpu["nvlinks"][5]["up"] = False
+    gpu["health"]["reasons"] = [{"detail": "NVLink 4 is down.", "links": [4]}]
+    snapshot["node"]["rdma_ports"][2] |= {"up": False, "state": "init", "errors": {"crc": 1200}}
+    screen = text(snapshot, 80, 150, keys=["d"])
+    assert re.search(r"Bad NVLink.*\n +1 +4 DOWN +none *\n\n", screen)
+    assert re.search(r"^mlx5_2/1 +INIT .* 1,200 crc", screen, re.MULTILINE)
+
+
+def test_a_job_with_no_loader_has_no_column_for_one(snapshot):
+    assert "▒ loader" in text(snapshot)
+    snapshot = copy.deepcopy(snapshot)
+    for rank in snapshot["jobs"][0]["ranks"]:
+        rank["breakdown"]["dataloader"] = None
+    assert re.search(r"Rank GPU ▇ compute · collectives +Comp Coll", text(snapshot))
+
+
+def test_a_snapshot_of_the_first_release_is_still_shown(snapshot):
+    snapshot = copy.deepcopy(snapshot)
+    job = snapshot["jobs"][0]
+    del snapshot["node"], job["losses"], job["time_seconds"], job["goodput_ratio"], job["workload"]
+    del job["verdict"]["advice"], job["verdict"]["location"], job["verdict"]["stacks"]
+    for keys in ([], ["d"]):
+        assert "waiting for its DataLoader" in text(snapshot, keys=keys)
 
 
 def test_when_rows_are_left_out_the_culprit_and_the_failed_gpu_stay(snapshot):

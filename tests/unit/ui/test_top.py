@@ -33,7 +33,7 @@ def piped(*args, env=None):
 
 def test_it_fits_follows_a_resize_and_leaves_the_terminal_as_it_was(demo, snapshot):
     with Terminal(f"--url={demo.url}", env={"COLUMNS": "80", "LINES": "24"}) as top:
-        screen = top.showing("STRAGGLER", "DataLoader", "p50/p99", "q quit", "SIMULATED")
+        screen = top.showing("STRAGGLER", "DataLoader", "decode_image", "q quit", "SIMULATED")
         assert re.findall(r"^. +(\d) .*°C", screen, re.MULTILINE) == list("01234567")
         assert re.findall(r"^▶ +(\d)", screen, re.MULTILINE) == [str(STRAGGLER)] * 2
         assert COLOUR.search(top.showing("STRAGGLER", styled=True))
@@ -44,7 +44,7 @@ def test_it_fits_follows_a_resize_and_leaves_the_terminal_as_it_was(demo, snapsh
         top.tmux("resize-window", "-x", 60, "-y", 14)
         top.showing("more GPUs", "STRAGGLER")
 
-        top.tmux("send-keys", "d", *["PageDown"] * 9)
+        top.tmux("send-keys", "d", *["PageDown"] * 15)
         top.showing("Samples", "scroll")
         top.tmux("resize-window", "-x", 150, "-y", 50)
         top.tmux("send-keys", "q")

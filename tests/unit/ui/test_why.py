@@ -1,6 +1,7 @@
 """`gpuvitals why` and /jobs/<job_id>, on the simulated job."""
 
 import json
+import re
 import urllib.error
 
 import pytest
@@ -37,6 +38,25 @@ def test_the_verdict_leads_and_the_culprit_is_marked_in_the_table(job):
     assert lines[1].startswith("SIMULATED job ")
     marked = [int(line.split()[1]) for line in lines if line.startswith("*")]
     assert marked == sorted(job["verdict"]["ranks"]) != []
+
+
+def test_it_says_what_the_run_has_lost_and_gives_each_piece_of_advice_once(job):
+    text = "\n".join(explain(job))
+    assert re.search(
+        r"So far it has lost \d+% of its training time .*\n"
+        r" +\d+% waiting for the loader of rank 4, in decode_image \(data.py:88\)\n +Give .*\n"
+        r" +\d+% to Python's garbage collector\n +Call gc.freeze",
+        text,
+    )
+    assert text.count(job["verdict"]["advice"]) == text.count("garbage collector") == 1
+    for label in ("Name", "Owner", "Goodput", "Step parts", "Throughput", "Tensor cores"):
+        assert f"\n{label}  " in text
+
+
+def test_a_column_with_no_value_is_left_out(job):
+    assert "LOADER" in "".join(explain(job))
+    ranks = [rank | {"dataloader_wait": None} for rank in job["ranks"]]
+    assert "LOADER" not in "".join(explain(job | {"ranks": ranks}))
 
 
 def test_a_part_of_the_id_selects_the_job(demo, job, capsys):

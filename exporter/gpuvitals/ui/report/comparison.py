@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gpuvitals.ui.figures import PART_LABELS, rate
 from gpuvitals.ui.formatters import ABSENT, Json, latency, percent
 from gpuvitals.ui.report import content
 from gpuvitals.ui.tables import aligned, paragraphs
@@ -46,7 +47,7 @@ def _values(
         for quantile in ("p50", "p99"):
             value = (report[name] or {}).get(f"{quantile}_ms")
             yield f"{name}_{quantile}_ms", f"{label}, {quantile}", value, _milliseconds
-    for part, label in content.PART_LABELS.items():
+    for part, label in PART_LABELS.items():
         share = (report["breakdown"] or {}).get(part)
         yield f"{part}_ratio", f"step time in {label}", share, percent
     for cause in causes:
@@ -54,7 +55,7 @@ def _values(
         yield f"{cause}_loss_ratio", f"lost to {cause}", lost if report["step"] else None, percent
     yield "goodput_ratio", "goodput", report["goodput_ratio"], percent
     for unit in ("samples", "tokens"):
-        yield f"{unit}_per_second", f"{unit} a second", report[f"{unit}_per_second"], content.rate
+        yield f"{unit}_per_second", f"{unit} a second", report[f"{unit}_per_second"], rate
     peak = content.peak_tensor_bytes(report["ranks"])
     yield "peak_tensor_bytes", "peak memory in tensors", peak, content.memory
     yield "energy_joules", "energy", content.energy_joules(report), content.energy

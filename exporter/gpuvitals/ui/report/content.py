@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.wording import rank_list
 from gpuvitals.reports.timeline import END_STATES, FAULT_STATES
+from gpuvitals.ui.figures import measured, step_facts
 from gpuvitals.ui.formatters import ABSENT, Json, count, gib, known, latency, owner, percent
 from gpuvitals.ui.times import moment, span
 
@@ -17,7 +18,6 @@ LATENCY_LABELS = {
     "collective": "any collective",
     "cuda_launch": "kernel launch",
 }
-PART_LABELS = {"compute": "compute", "collective": "collectives", "dataloader": "loader wait"}
 
 
 class Table(NamedTuple):
@@ -58,8 +58,8 @@ def steps(report: Json) -> int | None:
 
 
 def energy_joules(report: Json) -> float | None:
-    measured = [gpu["energy_joules"] for gpu in report["gpus"] if gpu["energy_joules"] is not None]
-    return sum(measured) if measured else None
+    joules = [gpu["energy_joules"] for gpu in report["gpus"] if gpu["energy_joules"] is not None]
+    return sum(joules) if joules else None
 
 
 def peak_tensor_bytes(ranks: Sequence[Json]) -> int | None:
@@ -71,10 +71,6 @@ def energy(joules: float | None) -> str:
     if joules is None:
         return ABSENT
     return f"{joules / 3600:.3g} Wh" if joules < 999.5 * 3600 else f"{joules / 3.6e6:,.1f} kWh"
-
-
-def rate(value: float | None) -> str:
-    return ABSENT if value is None else f"{value:,.{int(value < 100)}f}"
 
 
 def memory(size: float | None) -> str:
@@ -92,7 +88,7 @@ def ending(report: Json) -> str:
 
 def facts(report: Json) -> list[tuple[str, str]]:
     """One that was not measured is left out."""
-    return [(label, text) for label, text in _facts(report) if text and text != ABSENT]
+    return measured(_facts(report))
 
 
 def _facts(report: Json) -> Iterator[tuple[str, str]]:
@@ -107,26 +103,21 @@ def _facts(report: Json) -> Iterator[tuple[str, str]]:
     if (made := steps(report)) is not None:
         yield "Steps", f"{made:,}" + f" since restart {report['attempt']}" * (report["attempt"] > 0)
     yield "Goodput", percent(report["goodput_ratio"])
-    rates = [(report[f"{unit}_per_second"], unit) for unit in ("samples", "tokens")]
-    yield "Throughput", ", ".join(f"{rate(n)} {unit} a second" for n, unit in rates if n)
-    yield "Tensor cores active", percent(report["tensor_active_ratio"])
-    shares = report["breakdown"] or {}
-    parts = [(shares.get(part), label) for part, label in PART_LABELS.items()]
-    yield "Step time", ", ".join(f"{percent(s)} {label}" for s, label in parts if s is not None)
+    yield from step_facts(report)
     if peak := peak_tensor_bytes(report["ranks"]):
         yield "Peak memory", f"{memory(peak)} in tensors"
     if (joules := energy_joules(report)) is not None:
-        measured = sum(gpu["energy_joules"] is not None for gpu in report["gpus"])
+        metered = sum(gpu["energy_joules"] is not None for gpu in report["gpus"])
         has_all = sum("probe" in rank for rank in report["ranks"]) >= report["world_size"]
         rest = "" if has_all else "; other nodes have their own reports"
-        yield "Energy", f"{energy(joules)} on {count(measured, 'GPU')}{rest}"
+        yield "Energy", f"{energy(joules)} on {count(metered, 'GPU')}{rest}"
     if events := sum(rank.get("out_of_memory_events", 0) for rank in report["ranks"]):
         yield "Out of memory", count(events, "time")
 
 
-def tables(report: Json) -> list[Table]:
+def tables(report: Json, with_losses: bool = True) -> list[Table]:
     """Those with no rows are left out."""
-    every = (_losses, _activities, _quantiles, _gpu_faults, _gpus)
+    every = (*[_losses] * with_losses, _activities, _quantiles, _gpu_faults, _gpus)
     return [table for make in every if (table := make(report)).rows]
 
 
@@ -139,6 +130,7 @@ def _losses(report: Json) -> Table:
             rank_list(loss["ranks"]) if loss["ranks"] else "no one rank",
         )
         for loss in report["losses"]
+        if loss["ratio"] is None or loss["ratio"] >= 0.005
     ]
     return Table("Losses", ("Cause", "Lost", "Of training", "Caused by"), rows)
 
@@ -196,7 +188,7 @@ def rank_table(report: Json, limit: int | None = None) -> Table:
         (
             "*" * (rank["rank"] in culprits),
             *(known(rank.get(key)) for key in ("rank", "host", "gpu", "process_state", "steps")),
-            *(_median(rank, name) for name in ("step", "dataloader_wait")),
+            *(_mean(rank, name) for name in ("step", "dataloader_wait")),
             memory(peak_tensor_bytes([rank])),
         )
         for rank in sorted(shown, key=lambda rank: rank["rank"])
@@ -206,8 +198,8 @@ def rank_table(report: Json, limit: int | None = None) -> Table:
     return Table(f"Ranks{part}", headings, rows)
 
 
-def _median(rank: Json, name: str) -> str:
-    return latency((rank.get(name) or {}).get("p50_ms"), precise=True)
+def _mean(rank: Json, name: str) -> str:
+    return latency((rank.get(name) or {}).get("mean_ms"), precise=True)
 
 
 def timeline_table(report: Json) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuvitals.ui.formatters import Json
+from gpuvitals.ui.losses import headline, named_losses
 from gpuvitals.ui.report import content
 from gpuvitals.ui.tables import aligned, paragraphs
 from gpuvitals.ui.why import MAX_ROWS, diagnosis
@@ -12,11 +13,12 @@ def report_lines(report: Json, all_ranks: bool = False) -> list[str]:
     verdict = report["verdict"]
     state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")
     ranks = content.rank_table(report, None if all_ranks else MAX_ROWS)
-    tables = (content.timeline_table(report), *content.tables(report), ranks)
+    others = content.tables(report, with_losses=not named_losses(report))
+    tables = (content.timeline_table(report), *others, ranks)
     return paragraphs(
         [
             [
-                verdict["summary"],
+                headline(report),
                 f"{'SIMULATED ' * report['simulated']}job {report['job_id']}: {state}",
             ],
             *diagnosis(report),

@@ -38,7 +38,12 @@ class Canvas:
         text = Text(text) if isinstance(text, str) else text
         if self.plain:
             return [text]
-        lines = list(text.wrap(self.console, self.width))
+        # The rows of an indented line, or of an item in a list, begin under its first word.
+        indent = min(len(text.plain) - len(text.plain.lstrip(" -")), self.width // 2)
+        first, *rest = text[indent:].wrap(self.console, self.width - indent)
+        lines = [text[:indent] + first, *(Text(" " * indent) + row for row in rest)]
+        for line in lines:
+            line.rstrip()
         if limit and len(lines) > limit:
             lines[limit - 1 :] = [self.cut(lines[limit - 1] + " " + lines[limit], self.width)]
         return lines

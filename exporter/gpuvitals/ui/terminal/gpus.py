@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -15,7 +16,7 @@ TREND_POINTS = 40
 
 Trends = Mapping[str, Sequence[float | None]]
 
-_LEVELS = {"ok": "ok", "degraded": "warning", "failed": "critical"}
+HEALTH_LEVELS = {"ok": "ok", "degraded": "warning", "failed": "critical"}
 COLUMNS = (
     Column(" GPU"),
     Column("Name", "left", optional=4, at_least=14),
@@ -33,6 +34,12 @@ COLUMNS = (
 )
 
 
+class Problem(NamedTuple):
+    level: str
+    subject: str
+    detail: str
+
+
 def record_trends(trends: Trends, snapshot: Json) -> Trends:
     """With each GPU's utilisation added. A GPU that is gone is forgotten."""
     return {
@@ -44,7 +51,7 @@ def record_trends(trends: Trends, snapshot: Json) -> Trends:
 def level(gpu: Json) -> str:
     if gpu["nvml_fault"]:
         return "critical"
-    return _LEVELS.get((gpu["health"] or {}).get("state", ""), "unknown")
+    return HEALTH_LEVELS.get((gpu["health"] or {}).get("state", ""), "unknown")
 
 
 def short_name(gpu: Json) -> str:
@@ -111,7 +118,7 @@ def _health(gpu: Json) -> Text:
     return Text(state, colour)
 
 
-def problems(gpus: Sequence[Json]) -> list[Text]:
+def problems(gpus: Sequence[Json]) -> list[Problem]:
     """Why a GPU has no readings or is not healthy. GPUs with the same problem share a line."""
     sufferers: dict[tuple[str, str], list[str]] = {}
     for gpu in gpus:
@@ -125,7 +132,7 @@ def problems(gpus: Sequence[Json]) -> list[Text]:
         for detail in details:
             sufferers.setdefault((detail, level(gpu)), []).append(name)
     return [
-        Text.assemble((f"GPU {', '.join(indexes)}: ", f"bold {COLOURS[severity]}"), detail)
+        Problem(severity, f"GPU {', '.join(indexes)}", detail)
         for (detail, severity), indexes in sufferers.items()
     ]
 

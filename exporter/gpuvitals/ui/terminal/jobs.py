@@ -8,7 +8,9 @@ from itertools import accumulate
 from rich.text import Text
 
 from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.ui import figures as job_figures
 from gpuvitals.ui import formatters as fmt
+from gpuvitals.ui import losses, why
 from gpuvitals.ui.formatters import Json, verdict_state
 from gpuvitals.ui.terminal.canvas import COLOURS, Canvas, Cell, Column
 
@@ -18,6 +20,8 @@ _PARTS = (
     ("compute", "compute", "blue", "▇", "#"),
     ("collective", "collectives", "default", "·", "."),
 )
+_PART_KEYS = tuple(part[0] for part in _PARTS)
+_MAX_OTHERS = 2
 _LATENCIES = {
     "step": "step",
     "dataloader_wait": "loader",
@@ -57,29 +61,59 @@ def title(canvas: Canvas, job: Json) -> Text:
         facts.append("ended")
     if (job["verdict"]["lost_ratio"] or 0) >= 0.005:
         facts.append(f"losing {fmt.percent(job['verdict']['lost_ratio'])} of its GPU time")
+    left, right = _badge(canvas, job), Text(f" {', '.join(facts)}")
+    name = job_figures.label(job).lstrip()
+    if name and left.cell_len + len(name) + right.cell_len + 2 <= canvas.width:
+        left.append(f"{name} ")
+    return canvas.between(left, right, canvas.glyphs("─", "-"))
+
+
+def _badge(canvas: Canvas, job: Json) -> Text:
     state = verdict_state(job).upper() if canvas.plain else f" {verdict_state(job).upper()} "
-    left = Text.assemble((state, f"bold reverse {_colour(job)}"), " ", (job["job_id"], "bold"), " ")
-    return canvas.between(left, Text(f" {', '.join(facts)}"), canvas.glyphs("─", "-"))
+    return Text.assemble((state, f"bold reverse {_colour(job)}"), " ", (job["job_id"], "bold"), " ")
 
 
 def summary(job: Json) -> Text:
-    return Text(fmt.sentence(job["verdict"]["summary"]), f"bold {_colour(job)}")
+    return Text(fmt.sentence(losses.headline(job)), f"bold {_colour(job)}")
+
+
+def answer(canvas: Canvas, job: Json) -> list[Text]:
+    """What is wrong, what it has cost and what to do, in at most two lines each."""
+    # Old losses are beside the point while a job is stuck or dead.
+    is_down = fmt.LEVELS[verdict_state(job)] == "critical"
+    cost = "" if is_down else losses.loss_sentence(job)
+    where = why.remedy(job["verdict"] | {"advice": None}, [job["verdict"]["summary"], cost])
+    paragraphs = (summary(job), *map(Text, (cost, *where)), Text(losses.first_advice(job), "cyan"))
+    return [line for text in paragraphs if text for line in canvas.wrap(text, limit=2)]
+
+
+def other_jobs(canvas: Canvas, others: Sequence[Json]) -> list[Text]:
+    """A line for each of the most urgent, so that one job's trouble never hides another's."""
+    live = [job for job in others if job["running"] or verdict_state(job) == "failed"]
+    return [
+        _badge(canvas, job) + job["verdict"]["summary"]
+        for job in sorted(live, key=fmt.urgency)[:_MAX_OTHERS]
+    ]
 
 
 def rank_table(canvas: Canvas, job: Json) -> list[Text]:
+    # A part that no rank measures is left out, such as the loader's in a job that has none.
+    shares = [rank["breakdown"] for rank in job["ranks"] if rank["breakdown"]]
+    parts = [part for part in _PARTS if any(each[part[0]] is not None for each in shares)]
     legend = Text(" ").join(
         Text.assemble((canvas.glyphs(*marks), colour), f" {name}")
-        for _, name, colour, *marks in _PARTS
+        for _, name, colour, *marks in parts
     )
-    is_moving = job["running"] and verdict_state(job) != "hung"
+    is_moving = job["running"] and verdict_state(job) not in ("hung", "suspended")
     columns = (
         *(Column("Rank"), Column("GPU", optional=2)),
         Column(legend, "left", at_least=12, at_most=100),
-        *(Column(name, optional=3) for name in ("Load", "Comp", "Coll")),
+        *(Column(name[:4].title(), optional=3) for _, name, *_ in parts),
         *(Column("Step", optional=1), Column("Late by" if is_moving else "State")),
     )
     longest = max((_step(rank) or 0 for rank in job["ranks"]), default=0)
-    lines = canvas.table(columns, [_row(canvas, job, rank, longest) for rank in job["ranks"]])
+    keys = [key for key, *_ in parts]
+    lines = canvas.table(columns, [_row(canvas, job, r, longest, keys) for r in job["ranks"]])
     for line, rank in zip(lines[1:], job["ranks"], strict=True):
         if is_culprit(job, rank):
             line.stylize_before(f"bold {_colour(job)}")
@@ -90,21 +124,21 @@ def _step(rank: Json) -> float | None:
     return (rank["step"] or {}).get("mean_ms")
 
 
-def _row(canvas: Canvas, job: Json, rank: Json, longest: float) -> list[Cell]:
+def _row(canvas: Canvas, job: Json, rank: Json, longest: float, keys: list[str]) -> list[Cell]:
     culprit, shares, step = is_culprit(job, rank), rank["breakdown"] or {}, _step(rank)
     return [
         f"{canvas.glyphs('▶', '>') if culprit else ' '} {rank['rank']:2}",
         fmt.amount(rank["gpu"]),
         lambda width: _bar(canvas, shares, round(width * step / longest) if step else width),
-        *figures(rank),
+        *figures(rank, keys),
         Text(standing(job, rank), "reverse" if culprit else ""),
     ]
 
 
-def figures(rank: Json) -> list[str]:
+def figures(rank: Json, keys: Sequence[str] = _PART_KEYS) -> list[str]:
     """The share of each part of the step, and then the step."""
     shares = rank["breakdown"] or {}
-    return [*(fmt.percent(shares.get(key)) for key, *_ in _PARTS), fmt.latency(_step(rank))]
+    return [*(fmt.percent(shares.get(key)) for key in keys), fmt.latency(_step(rank))]
 
 
 def _bar(canvas: Canvas, shares: Json, width: int) -> Text:
@@ -170,11 +204,22 @@ def signal_table(canvas: Canvas, job: Json) -> list[Text]:
     return canvas.table(columns, rows) if rows else []
 
 
+def fact_lines(job: Json) -> list[str]:
+    facts = [*job_figures.identity(job), *job_figures.time_facts(job)]
+    return [f"{label}: {text}" for label, text in facts]
+
+
+def diagnosis(job: Json) -> list[str]:
+    """All that follows the summary, with nothing left out."""
+    cost = losses.loss_lines(job)
+    remedy = why.remedy(job["verdict"], [job["verdict"]["summary"], *cost])
+    stacks = (line for group in why.stacks(job["verdict"]) for line in group)
+    return [*remedy, *cost, *evidence(job), *stacks, *fact_lines(job)]
+
+
 def evidence(job: Json) -> list[str]:
-    verdict = job["verdict"]
-    lines = [fmt.sentence(line) for line in verdict["evidence"]]
+    lines = [fmt.sentence(line) for line in losses.evidence(job, job["verdict"])]
     lines = [line if line.endswith(":") else f"- {line}" for line in lines]
-    lines += [f"  at {fmt.frame(frame)}" for frame in verdict["stack"]]
     for gap in job["missing"]:
         where = f" at {gap['address']}" if gap["address"] else ""
         unseen = f"{fmt.count(len(gap['ranks']), 'rank')}{where} out of sight"

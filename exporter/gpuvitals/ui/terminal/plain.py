@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gpuvitals.ui import formatters as fmt
 from gpuvitals.ui.formatters import Json
-from gpuvitals.ui.terminal import gpus, jobs, screens
+from gpuvitals.ui.terminal import gpus, jobs, node, screens
 from gpuvitals.ui.terminal.canvas import Canvas, Cell, Column
 
 _RANK_COLUMNS = (
@@ -18,11 +18,11 @@ _RANK_COLUMNS = (
 
 def report(canvas: Canvas, snapshot: Json) -> list[Text]:
     devices = snapshot["devices"]
-    notes = [*screens.driver_notice(canvas, snapshot), *gpus.problems(devices)]
+    notes = [*screens.driver_notice(canvas, snapshot), *node.problems(snapshot)]
     notes += gpus.cuda_notes(devices)
     sections = [_table(canvas, snapshot), notes]
     for job in jobs.by_urgency(snapshot["jobs"]):
-        verdict = [jobs.title(canvas, job), jobs.summary(job), *map(Text, jobs.evidence(job))]
+        verdict = [jobs.title(canvas, job), jobs.summary(job), *map(Text, jobs.diagnosis(job))]
         sections.append([*verdict, jobs.latency_line(job)])
     if not snapshot["jobs"]:
         sections.append(screens.no_job(canvas, snapshot))

@@ -8,11 +8,12 @@ from rich.text import Text
 
 from gpuvitals.ui import formatters as fmt
 from gpuvitals.ui.formatters import Json
-from gpuvitals.ui.terminal import gpus, jobs
+from gpuvitals.ui.terminal import gpus, jobs, node
 from gpuvitals.ui.terminal.canvas import Canvas, most_pressing
 from gpuvitals.ui.terminal.source import Latest, has_stalled
 
 _MIN_TABLE = 4  # A heading, two rows and the count of the rest.
+_PROBLEM_LINES = 4
 
 
 def masthead(canvas: Canvas, latest: Latest) -> list[Text]:
@@ -26,11 +27,12 @@ def masthead(canvas: Canvas, latest: Latest) -> list[Text]:
     if snapshot["simulated"]:
         left.append("SIMULATED", "bold reverse magenta").append(" ")
     left.append(snapshot["hostname"], "bold")
+    health = node.health(snapshot)
     for fact in facts:
-        if canvas.plain or left.cell_len + len(fact) + 2 <= canvas.width:
+        if canvas.plain or left.cell_len + len(fact) + health.cell_len + 3 <= canvas.width:
             left.append(f"  {fact}")
     if not latest.stale:
-        return [left]
+        return [canvas.between(left, health) if health else left]
     cause = latest.problem or "the exporter has taken no new sample"
     kind = "OLD DATA (simulated)" if snapshot["simulated"] else "OLD DATA"
     warning = f" {kind}, from {fmt.duration(latest.age)} ago: {cause} "
@@ -40,31 +42,38 @@ def masthead(canvas: Canvas, latest: Latest) -> list[Text]:
 def overview(
     canvas: Canvas, snapshot: Json, trends: gpus.Trends, job: Json | None, room: int
 ) -> list[Text]:
-    """The verdict always shows. Then come GPUs and ranks, and then whatever else has room."""
+    """What is wrong, its cost and the remedy always show. GPUs, ranks and the rest share the room.
+
+    The tables shrink to make that room, and keep culprits and unhealthy GPUs longest.
+    """
     if job:
-        lead = [jobs.title(canvas, job), *canvas.wrap(jobs.summary(job), limit=2)]
-        ranks, tail = jobs.rank_table(canvas, job), [jobs.latency_line(job)]
+        lead = [jobs.title(canvas, job), *jobs.answer(canvas, job)]
+        others = jobs.other_jobs(canvas, [each for each in snapshot["jobs"] if each is not job])
+        ranks = jobs.rank_table(canvas, job)
     else:
-        lead, ranks, tail = no_job(canvas, snapshot), [], []
-    room -= len(lead) + len(tail)
+        lead, others, ranks = no_job(canvas, snapshot), [], []
     top = driver_notice(canvas, snapshot)
-    top += _gpu_table(canvas, snapshot, trends, room - len(top) - min(len(ranks), _MIN_TABLE))
-    if job:
-        culprits = [jobs.is_culprit(job, rank) for rank in job["ranks"]]
-        ranks = most_pressing(ranks, culprits, max(3, room - len(top)), "ranks")
-    room -= len(top) + len(ranks)
+    room -= len(top) + len(lead) + len(others)
+    problems = _worst_problems(canvas, snapshot, min(_PROBLEM_LINES, max(2, room - _MIN_TABLE)))
+    room -= len(problems)
 
     def if_room(lines: list[Text]) -> list[Text]:
         nonlocal room
-        lines = lines[: max(0, room)]
+        if len(lines) > room:
+            return []
         room -= len(lines)
         return lines
 
-    top += if_room(_wrapped(canvas, gpus.problems(snapshot["devices"])))
+    least_ranks = min(len(ranks), _MIN_TABLE)
+    top += if_room(_gpu_table(canvas, snapshot, trends, room - least_ranks)) + problems
+    tail = if_room([jobs.latency_line(job)]) if job and room > least_ranks else []
+    if job:
+        culprits = [jobs.is_culprit(job, rank) for rank in job["ranks"]]
+        ranks = if_room(most_pressing(ranks, culprits, max(3, room), "ranks"))
     gap = if_room([Text()])
-    evidence = _wrapped(canvas, jobs.evidence(job) if job else ())
-    if len(evidence) <= room:
-        tail += if_room(evidence)
+    if job:
+        tail += if_room(_wrapped(canvas, jobs.evidence(job)))
+        tail += if_room(_wrapped(canvas, jobs.fact_lines(job)))
     processes = gpus.process_table(canvas, snapshot)
     if processes and room > min(len(processes), _MIN_TABLE):
         processes = [
@@ -74,21 +83,39 @@ def overview(
     else:
         processes = []
     if job:
-        return [*top, *gap, *lead, *ranks, *tail, *processes]
+        return [*top, *gap, *lead, *ranks, *tail, *others, *processes]
     return [*top, *processes, *gap, *lead]
+
+
+def _worst_problems(canvas: Canvas, snapshot: Json, room: int) -> list[Text]:
+    problems = [canvas.wrap(problem, limit=2) for problem in node.problems(snapshot)]
+    if sum(map(len, problems)) <= room:
+        return [line for lines in problems for line in lines]
+    kept = problems.pop(0)
+    while problems and len(kept) + len(problems[0]) < room:
+        kept += problems.pop(0)
+    more = Text(f"and {fmt.count(len(problems), 'more problem')}: press d", "dim")
+    return [*kept, more] if problems else kept
 
 
 def details(canvas: Canvas, snapshot: Json, trends: gpus.Trends) -> list[Text]:
     devices = snapshot["devices"]
-    sections = [
-        driver_notice(canvas, snapshot) + _gpu_table(canvas, snapshot, trends, len(devices) + 1),
-        _wrapped(canvas, [*gpus.problems(devices), *gpus.cuda_notes(devices)]),
+    notes = [*node.problems(snapshot), *node.unknown_note(snapshot), *gpus.cuda_notes(devices)]
+    sections = [driver_notice(canvas, snapshot), _wrapped(canvas, notes)]
+    ordered = jobs.by_urgency(snapshot["jobs"])
+    # Every job's findings come before any table, since one of ranks can be many screens long.
+    for job in ordered:
+        verdict = _wrapped(canvas, [jobs.summary(job), *jobs.diagnosis(job)])
+        sections.append([jobs.title(canvas, job), *verdict])
+    sections += [
+        _gpu_table(canvas, snapshot, trends, len(devices) + 1),
+        node.link_table(canvas, devices),
+        node.port_table(canvas, snapshot),
         gpus.process_table(canvas, snapshot),
         gpus.instance_table(canvas, devices),
     ]
-    for job in jobs.by_urgency(snapshot["jobs"]):
-        verdict = _wrapped(canvas, [jobs.summary(job), *jobs.evidence(job)])
-        sections += [[jobs.title(canvas, job), *verdict], jobs.rank_table(canvas, job)]
+    for job in ordered:
+        sections.append([jobs.title(canvas, job), *jobs.rank_table(canvas, job)])
         sections += [jobs.signal_table(canvas, job), jobs.latency_table(canvas, job)]
     if not snapshot["jobs"]:
         sections.append(no_job(canvas, snapshot))

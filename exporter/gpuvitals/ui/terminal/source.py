@@ -137,5 +137,5 @@ def _cleaned(value: Any) -> Any:
     if isinstance(value, str):
         return printable(value, _MAX_TEXT)
     if isinstance(value, dict):
-        return {key: _cleaned(item) for key, item in value.items()}
+        return {_cleaned(key): _cleaned(item) for key, item in value.items()}
     return [_cleaned(item) for item in value] if isinstance(value, list) else value

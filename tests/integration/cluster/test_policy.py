@@ -178,13 +178,14 @@ def assert_ends_cancelled(release, job_id):
     assert not {"failed", "hung"} & set(seen)
 
 
-def test_an_unedited_job_is_watched_under_its_own_name(release, jobs):
+def test_an_unedited_job_is_watched_under_its_own_name(node, release, jobs):
     [info] = release.metrics().select("gpuvitals_job_info", job_id=jobs["train"])
     expected = {"kind": "Job", "scheduler_id": f"{WATCHED}/train", "account": WATCHED}
     assert expected.items() <= info.labels.items()
     answer = release.execute("gpuvitals", "why", "--json", f"{WATCHED}/train")
     assert [rank["rank"] for rank in json.loads(answer.stdout)["ranks"]] == [0, 1]
-    assert f"{ADDRESS}:9477" in answer.stdout
+    command = ["exec", "job/train", "--", "printenv", "GPUVITALS_ADVERTISE_ADDRESS"]
+    assert node.kubectl("-n", WATCHED, *command) == f"{ADDRESS}\n"
 
 
 def test_the_images_own_pythonpath_holds(node, jobs):

@@ -1,5 +1,6 @@
 """The chart and the plain manifests, on a real API server and kubelet."""
 
+import json
 import shutil
 
 import pytest
@@ -23,6 +24,7 @@ def values_of(rows):
 def dry_run(node, namespace, *options):
     """Unlike Helm's dry run, this one fails on an unknown field or a Pod Security warning."""
     options = ["-n", namespace, "--set=image.repository=gpuvitals", *options]
+    options += ["--kube-version", json.loads(node.kubectl("get", "--raw=/version"))["gitVersion"]]
     rendered = yaml.safe_load_all(node.helm("template", "gpuvitals", CHART, *options))
     built_in = [item for item in rendered if item and "coreos" not in item["apiVersion"]]
     strict = ["--dry-run=server", "--warnings-as-errors", "-f", "-"]

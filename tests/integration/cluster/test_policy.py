@@ -124,6 +124,21 @@ def test_a_pod_is_told_the_name_that_its_user_knows(node, metadata, expected):
     assert variables(watched).get("GPUVITALS_WORKLOAD", "") == expected
 
 
+def test_a_pythonpath_from_a_config_map_holds_in_each_container(node):
+    paths = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "paths"}}
+    show = {"command": ["python3", "-c", "import sys; print(sys.path[2])"]}
+    manifest = pod("configured", envFrom=[{"configMapRef": {"name": "paths"}}], **show)
+    reference = {"configMapKeyRef": {"name": "paths", "key": "other"}}
+    second = pod(env=[{"name": "PYTHONPATH", "valueFrom": reference}], **show)["spec"]
+    manifest["spec"]["containers"].append(second["containers"][0] | {"name": "second"})
+
+    node.apply(paths | {"data": {"PYTHONPATH": "/a", "other": "/b"}}, manifest, namespace=WATCHED)
+
+    until(lambda: node.get("-n", WATCHED, "pod", "configured")["status"]["phase"] == "Succeeded")
+    logs = [node.kubectl("-n", WATCHED, "logs", "configured", name) for name in ("main", "second")]
+    assert logs == ["/a\n", "/b\n"]
+
+
 def solo(name, command, folder, **spec):
     manifest = pod(name, spec=spec, image=images.TRAINING, command=command)
     (folder / "recipe.py").write_text("RATE = 0.01\n")

@@ -1,4 +1,4 @@
-"""What every dashboard has: a data source variable, links, and a grid that lays itself out."""
+"""What every dashboard has: data source and cluster variables, links and a grid of panels."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -35,7 +35,8 @@ def board(
             dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
     )
-    for variable in variables:
+    clusters = label_variable("cluster", "Cluster", "gpuvitals_build_info", "cluster", multi=True)
+    for variable in (clusters, *variables):
         builder.with_variable(variable)
     ids = count(1)
     for heading, lines in sections.items():
@@ -86,5 +87,5 @@ def _links_to_the_others() -> dashboard.DashboardLink:
         .type(model.DashboardLinkType.DASHBOARDS)
         .tags([TAG])
         .keep_time(True)
-        .include_vars(True)  # The data source is one of them.
+        .include_vars(True)  # The data source and the cluster are among them.
     )

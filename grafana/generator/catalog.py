@@ -6,15 +6,15 @@ from pathlib import Path
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from grafana.generator import fleet, job, node
+from grafana.generator import fleet, job, node, waste
 
 FOLDER = Path(__file__).parent.parent / "dashboards"
 
 
 def rendered() -> dict[str, str]:
     """The text of each dashboard, by file name."""
-    boards = {"fleet.json": fleet.build(), "node.json": node.build(), "job.json": job.build()}
-    return {name: _text(board) for name, board in boards.items()}
+    boards = {"fleet": fleet, "node": node, "job": job, "waste": waste}
+    return {f"{name}.json": _text(module.build()) for name, module in boards.items()}
 
 
 def _text(board: Dashboard) -> str:

@@ -7,13 +7,22 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
+from grafana.generator.job_list import job_list
 from grafana.generator.node_hardware import health_number
 from grafana.generator.node_queries import HEALTH
 from grafana.generator.panels import UP_OR_DOWN, Column, data_origin, graph, stat, table
-from grafana.generator.promql import IDLE_BELOW, OWNER, highest, increase, selector
+from grafana.generator.promql import (
+    CLUSTER,
+    IDLE_BELOW,
+    OWNER,
+    ROWS,
+    anywhere,
+    highest,
+    latest,
+    selector,
+)
 
-ROWS = 200
-INDEX = "instance, gpu"
+INDEX = "cluster, instance, gpu"
 # When a GPU leaves the driver's list, the next one takes its index, and both are exported.
 GPU = f"{INDEX}, uuid"
 
@@ -21,8 +30,9 @@ m = selector('instance=~"$nodes"')
 
 # Found by name, and also by having answered, whatever the scrape job is called.
 EXPORTER_UP = (
-    'max by (instance) (up{job=~".*gpuvitals.*", instance=~"$nodes"} or (up{instance=~"$nodes"}'
-    f" and on (job, instance) last_over_time({m('build_info')}[$__range])))"
+    f'max by (cluster, instance) (up{{{CLUSTER}, job=~".*gpuvitals.*", instance=~"$nodes"}}'
+    f' or (up{{{CLUSTER}, instance=~"$nodes"}}'
+    f" and on (cluster, job, instance) last_over_time({m('build_info')}[$__range])))"
 )
 KNOWN = f"max by ({GPU}) ({m('gpu_info')})"
 NVML_UP = f"max by ({GPU}) (" + m("source_up", 'source="nvml"') + ")"
@@ -44,12 +54,14 @@ def build() -> Dashboard:
         "gpuvitals-fleet",
         "Fleet",
         "What is down, how much is used and what is idle, over every node.",
-        [label_variable("nodes", "Nodes", "gpuvitals_build_info", "instance", multi=True)],
+        [label_variable("nodes", "Nodes", anywhere("build_info"), "instance", multi=True)],
         {
             "What is down": _faults(),
             "How much is used": _usage(),
             "What is idle": _idleness(),
-            "Training jobs": _jobs(),
+            "Training jobs": [
+                [job_list("Jobs", "Jobs on the chosen nodes", latest(m("rank_info")))]
+            ],
         },
     )
 
@@ -73,7 +85,7 @@ def _faults() -> list[Line]:
             stat(
                 "Drivers down",
                 "Nodes on which the driver is missing, mismatched or hung. A pause does not count.",
-                f"sum(max by (instance) ({m('driver_up')}) == bool 0)",
+                f"sum(max by (cluster, instance) ({m('driver_up')}) == bool 0)",
                 red_from=1,
             ),
             stat(
@@ -124,7 +136,7 @@ def _faults() -> list[Line]:
 
 
 def _node_faults():
-    fault = "instance, component, reason"
+    fault = "cluster, instance, component, reason"
 
     def of_state(state: str) -> str:
         return (
@@ -152,21 +164,21 @@ def _nodes():
     return table(
         "Nodes",
         "One row per exporter, those that are down first. A node's name opens its dashboard.",
-        "instance",
+        "cluster, instance",
         [
             Column("Exporter", EXPORTER_UP, words=UP_OR_DOWN),
             Column("Health", health_number(m), words=HEALTH),
-            Column("Driver", f"max by (instance) ({m('driver_up')})", words=UP_OR_DOWN),
-            Column("GPUs", f"count by (instance) ({KNOWN})"),
-            Column("GPUs down", f"sum by (instance) ({NVML_UP} == bool 0)"),
-            Column("Utilisation", f"avg by (instance) ({UTILIZATION})", units.PercentUnit),
+            Column("Driver", f"max by (cluster, instance) ({m('driver_up')})", words=UP_OR_DOWN),
+            Column("GPUs", f"count by (cluster, instance) ({KNOWN})"),
+            Column("GPUs down", f"sum by (cluster, instance) ({NVML_UP} == bool 0)"),
+            Column("Utilisation", f"avg by (cluster, instance) ({UTILIZATION})", units.PercentUnit),
             Column(
                 "Memory used",
-                f"sum by (instance) ({USED}) / sum by (instance) ({TOTAL})",
+                f"sum by (cluster, instance) ({USED}) / sum by (cluster, instance) ({TOTAL})",
                 units.PercentUnit,
             ),
-            Column("Power", f"sum by (instance) ({POWER})", units.Watt),
-            Column("Hottest GPU", f"max by (instance) ({TEMPERATURE})", units.Celsius),
+            Column("Power", f"sum by (cluster, instance) ({POWER})", units.Watt),
+            Column("Hottest GPU", f"max by (cluster, instance) ({TEMPERATURE})", units.Celsius),
         ],
         ascending=True,
     )
@@ -249,36 +261,6 @@ def _idleness() -> list[Line]:
                 OWNER,
                 [Column("Idle GPUs", f"topk({ROWS}, sum by ({OWNER}) ({owned_idle}) > 0)")],
                 empty="No owner holds an idle GPU",
-            ),
-        ]
-    ]
-
-
-def _jobs() -> list[Line]:
-    # One node exports a job's state, and it need not be among the chosen ones.
-    states = f"max by (job_id, state) (gpuvitals_job_state == 1 and on (job_id) {m('rank_info')})"
-    ranks = "count by (job_id) (max by (job_id, rank) (gpuvitals_rank_info))"
-    return [
-        [
-            table(
-                "Jobs",
-                "Jobs watched by `gpuvitals run`, largest first. A job's id opens its dashboard.",
-                "job_id, state",
-                [Column("Ranks", f"topk({ROWS}, {states} * on (job_id) group_left () {ranks})")],
-                empty="No job is watched. Start one with: gpuvitals run -- torchrun ...",
-            ),
-            table(
-                "GPU time lost",
-                "GPU time that each job spent waiting for a slow or stuck rank, in the time range.",
-                "job_id",
-                [
-                    Column(
-                        "GPU time",
-                        f"topk({ROWS}, sum by (job_id) "
-                        f"({increase(m('job_lost_gpu_seconds_total'))}))",
-                        units.Seconds,
-                    )
-                ],
             ),
         ]
     ]

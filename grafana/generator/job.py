@@ -4,11 +4,33 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, choice_variable, label_variable
-from grafana.generator.job_queries import LATENESS, RANK, job, m, rank_graph
+from grafana.generator.job_list import (
+    JOB,
+    NAMES,
+    STATE_WORDS,
+    STATES,
+    identities,
+    job_list,
+    state_number,
+)
+from grafana.generator.job_queries import (
+    LAST_LATENESS,
+    LATENESS,
+    RANK,
+    THE_JOB,
+    at_the_end,
+    job,
+    last_seen,
+    m,
+    or_last,
+    rank_graph,
+)
 from grafana.generator.job_ranks import progress, resources
+from grafana.generator.job_time import efficiency, losses, step_parts
 from grafana.generator.panels import (
     JOB_UID,
     Column,
+    Panel,
     bars,
     data_origin,
     graph,
@@ -17,19 +39,7 @@ from grafana.generator.panels import (
     text_stat,
     timeline,
 )
-from grafana.generator.promql import increase, rate
-
-STATES = {
-    "starting": "blue",
-    "healthy": "green",
-    "straggler": "orange",
-    "hung": "red",
-    "failed": "dark-red",
-    "suspended": "purple",
-    "cancelled": "light-purple",
-    "finished": "text",
-    "unknown": "yellow",
-}
+from grafana.generator.promql import anywhere, increase, latest, rate
 
 
 def build() -> Dashboard:
@@ -38,29 +48,32 @@ def build() -> Dashboard:
         "Training job",
         "One PyTorch job on all its nodes: which rank is slow or stuck, and where the step goes.",
         [
-            label_variable("job_id", "Job", "gpuvitals_rank_info", "job_id"),
+            label_variable("job_id", "Job", anywhere("rank_info"), "job_id"),
             label_variable("rank", "Rank", job("rank_info"), "rank", multi=True),
             choice_variable("top", "Ranks per panel", ["16", "8", "64", "256"]),
             choice_variable("quantile", "Quantile", ["0.5", "0.9", "0.99"]),
         ],
         {
             "Verdict": _verdict(),
-            "Where the step goes": _step(),
+            "Lost time": losses(),
+            "Goodput and throughput": efficiency(),
+            "Where the step goes": [*_step(), *step_parts()],
             "Latency": _latency(),
             "Progress": progress(),
             "Memory and GPUs": resources(),
+            "Other jobs": [[job_list("Jobs", "All jobs", latest(anywhere("rank_info")))]],
         },
     )
 
 
 def _culprits() -> str:
     """Up to four series whose label `text` names a rank and a cause, or says that none is named."""
-    ranks = f"max by (rank, cause) ({job('job_culprit_info')})"
+    ranks = at_the_end(f"max by (rank, cause) ({job('job_culprit_info')})")
     joined = f'label_join({ranks}, "text", ": ", "rank", "cause")'
     choices = (
         (joined, "rank $1", "text"),
-        (f"max by (cause) ({job('job_cause_info')})", "no rank: $1", "cause"),
-        (f"max({job('job_state')})", "none", "text"),
+        (at_the_end(f"max by (cause) ({job('job_cause_info')})"), "no rank: $1", "cause"),
+        (at_the_end(f"max({job('job_state')})"), "none", "text"),
     )
     first_that_exists = " or on () ".join(
         f'label_replace({series}, "text", "{text}", "{source}", "(.*)")'
@@ -70,16 +83,13 @@ def _culprits() -> str:
 
 
 def _verdict() -> list[Line]:
-    state_number = " or ".join(
-        f"{number} * (" + job("job_state", f'state="{state}"') + " == 1)"
-        for number, state in enumerate(STATES)
-    )
     return [
         [
             text_stat(
                 "Verdict",
-                "The job's state now. `gpuvitals why` gives the evidence.",
-                f"max by (state) ({job('job_state')} == 1)",
+                "The job's state now, or when it was last seen. `gpuvitals why` gives the "
+                "evidence.",
+                at_the_end(f"max by (state) ({job('job_state')} == 1)"),
                 "{{state}}",
                 STATES,
             ),
@@ -93,23 +103,26 @@ def _verdict() -> list[Line]:
             stat(
                 "Step time",
                 "The median step, averaged over the ranks.",
-                "avg(" + job("rank_step_seconds", 'quantile="0.5"') + ")",
+                "avg(" + or_last(job("rank_step_seconds", 'quantile="0.5"')) + ")",
                 units.Seconds,
             ),
             stat(
                 "GPU time lost",
-                "GPU time spent waiting for a slow or stuck rank, in the time range.",
+                "GPU time lost to the faults that verdicts named, in the time range.",
                 f"sum({increase(job('job_lost_gpu_seconds_total'))})",
                 units.Seconds,
             ),
             stat(
                 "Ranks missing",
                 "Ranks that the verdict could not see. `gpuvitals why` says how to reach them.",
-                f"max({job('job_missing_ranks')})",
+                f"max({or_last(job('job_missing_ranks'))})",
                 red_from=1,
             ),
-            data_origin(f"gpuvitals_simulated and on (instance) {job('rank_info')}"),
+            data_origin(
+                f"{latest(anywhere('simulated'))} and on (instance) {latest(job('rank_info'))}"
+            ),
         ],
+        [_identity()],
         [
             bars(
                 "Lateness by rank",
@@ -117,7 +130,7 @@ def _verdict() -> list[Line]:
                 "since all ranks wait for the slowest.",
                 units.Seconds,
                 RANK,
-                f"topk($top, {LATENESS})",
+                f"topk($top, {LAST_LATENESS})",
             ),
             rank_graph(
                 "Lateness over time", "When a rank began to fall behind.", units.Seconds, LATENESS
@@ -128,11 +141,30 @@ def _verdict() -> list[Line]:
                 "Verdict over time",
                 "The job's state through the time range.",
                 "state",
-                f"max({state_number})",
-                dict(enumerate(STATES.items())),
+                f"max({state_number(THE_JOB)})",
+                STATE_WORDS,
             ).height(4)
         ],
     ]
+
+
+def _identity() -> Panel:
+    ranks = job("rank_info")
+    seen = f"max by ({JOB}) (timestamp({ranks})) or max by ({JOB}) ({last_seen(ranks)})"
+    started = f"min by ({JOB}) ({latest(job('job_start_timestamp_seconds'))})"
+    return table(
+        "Job",
+        "Whose job this is. Once it has gone, the figures on this page are its last ones.",
+        f"{JOB}, {NAMES}, workload_namespace, user",
+        [
+            Column(
+                "Last seen",
+                f"{identities(THE_JOB)} * on ({JOB}) group_left () (1000 * ({seen}))",
+                units.DateTimeFromNow,
+            ),
+            Column("Started", f"1000 * {started}", units.DateTimeFromNow),
+        ],
+    ).height(4)
 
 
 def _step() -> list[Line]:

@@ -3,16 +3,24 @@
 from grafana_foundation_sdk.models import units
 
 from grafana.generator.board import Line
-from grafana.generator.job_queries import LATENESS, RANK, job, m, rank_graph
+from grafana.generator.job_queries import (
+    LAST_LATENESS,
+    RANK,
+    at_the_end,
+    job,
+    m,
+    or_last,
+    rank_graph,
+)
 from grafana.generator.panels import UP_OR_DOWN, Column, bars, graph, table
-from grafana.generator.promql import OWNER, rate
+from grafana.generator.promql import OWNER, anywhere, rate
 
 
 def progress() -> list[Line]:
     enqueued = ("rank_collective_sequence", 'stage="enqueued"')
     behind = (
-        f"max by (group) ({job(*enqueued)})"
-        f" - on (group) group_right () max by (group, rank) ({m(*enqueued)})"
+        f"max by (group) ({or_last(job(*enqueued))})"
+        f" - on (group) group_right () max by (group, rank) ({or_last(m(*enqueued))})"
     )
     return [
         [
@@ -43,39 +51,43 @@ def progress() -> list[Line]:
 def resources() -> list[Line]:
     where = f"rank, instance, gpu, {OWNER}"
     ranks = f"max by ({where}, uuid) ({m('rank_info')})"
+    last_ranks = at_the_end(ranks)
     # Ranks that ended come first, then the latest.
-    up = f"max by (rank) ({m('rank_up')})"
-    shown = f"topk($top, 1e6 * (1 - {up}) + ({LATENESS} or 0 * {up}))"
+    up = f"max by (rank) ({or_last(m('rank_up'))})"
+    shown = f"topk($top, 1e6 * (1 - {up}) + ({LAST_LATENESS} or 0 * {up}))"
 
-    def of_rank(expr: str, on: str) -> str:
-        joined = f"{ranks} * on ({on}) group_left () max by ({on}) ({expr})"
+    def of_rank(name: str) -> str:
+        return column(last_ranks, or_last(m(name)), "rank")
+
+    def of_gpu(name: str, *matchers: str) -> str:
+        """These are left out once the job has gone, because the GPU may have another by then."""
+        return column(ranks, anywhere(name, *matchers), "instance, uuid")
+
+    def column(rows: str, expr: str, on: str) -> str:
+        joined = f"{rows} * on ({on}) group_left () max by ({on}) ({expr})"
         return f"max by ({where}) ({joined}) and on (rank) {shown}"
 
-    gpu = "instance, uuid"
-    unwell = 'gpuvitals_health_state{state!="ok"}'
     return [
         [
             table(
                 "Ranks",
-                "Where each rank runs, and the state of its GPU. Shows ranks that ended, then "
+                "Where each rank runs, and the state of its GPU now. Shows ranks that ended, then "
                 "the latest. A node's name opens its dashboard.",
                 where,
                 [
-                    Column("Process", of_rank(m("rank_up"), "rank"), words=UP_OR_DOWN),
-                    Column("Out of memory", of_rank(m("rank_out_of_memory_total"), "rank")),
+                    Column("Process", of_rank("rank_up"), words=UP_OR_DOWN),
+                    Column("Out of memory", of_rank("rank_out_of_memory_total")),
                     Column(
                         "GPU health",
-                        of_rank(unwell, gpu),
+                        of_gpu("health_state", 'state!="ok"'),
                         words={0: ("OK", "green"), 1: ("Not OK", "red")},
                     ),
                     Column(
                         "Utilisation",
-                        of_rank("gpuvitals_utilization_ratio", gpu),
+                        of_gpu("utilization_ratio"),
                         units.PercentUnit,
                     ),
-                    Column(
-                        "Temperature", of_rank("gpuvitals_temperature_celsius", gpu), units.Celsius
-                    ),
+                    Column("Temperature", of_gpu("temperature_celsius"), units.Celsius),
                 ],
                 ascending=True,
             ).height(10)
@@ -96,11 +108,11 @@ def resources() -> list[Line]:
         ],
         [
             rank_graph(
-                "Garbage collection",
-                "The share of time for which Python's garbage collector pauses the rank.",
-                units.PercentUnit,
-                f"max by (rank) ({rate(m('rank_gc_seconds_total'))})",
-            ).axis_soft_max(0.01),
+                "Allocator retries",
+                "Times a second that torch's allocator ran short, freed its cache and tried again.",
+                units.NoUnit,
+                f"max by (rank) ({rate(m('rank_allocator_retries_total'))})",
+            ),
             rank_graph(
                 "Cost of the probe",
                 "The probe's own estimate of the share of time that it takes.",

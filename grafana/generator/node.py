@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
+from grafana.generator.job_list import job_list
 from grafana.generator.node_hardware import network, node_health, node_summary
 from grafana.generator.node_health import errors, links, mig
 from grafana.generator.node_queries import EACH, HEALTH, HEALTH_NUMBER, m, node, per_board, per_gpu
@@ -16,7 +17,7 @@ from grafana.generator.panels import (
     stat,
     table,
 )
-from grafana.generator.promql import OWNER, highest, rate
+from grafana.generator.promql import OWNER, anywhere, highest, latest, rate
 
 
 def build() -> Dashboard:
@@ -25,12 +26,13 @@ def build() -> Dashboard:
         "Node and GPU",
         "Memory, activity, power, thermals, errors and processes of one node's GPUs.",
         [
-            label_variable("node", "Node", "gpuvitals_build_info", "instance"),
+            label_variable("node", "Node", anywhere("build_info"), "instance"),
             label_variable("gpu", "GPU", node("gpu_info"), "gpu", multi=True),
         ],
         {
             "Overview": _overview(),
             "Memory and processes": _memory(),
+            "Training jobs": [[job_list("Jobs", "Jobs on this node", latest(node("rank_info")))]],
             "Activity": _activity(),
             "Power and thermals": _power(),
             "Health and errors": errors(),

@@ -44,6 +44,7 @@ _HEADINGS = {
     "xid": "XID",
     "sxid": "SXid",
     "job_id": "Job",
+    "scheduler_id": "Scheduler's id",
     "slurm_job_id": "Slurm job",
     "workload_namespace": "Namespace",
     "workload_pod": "Pod",
@@ -161,8 +162,12 @@ def table(
     *,
     empty: str = "None",
     ascending: bool = False,
+    sorted_by: int = 1,
 ) -> table_panel.Panel:
-    """Current values, with `labels` as the first columns. Sorted by the first of `columns`."""
+    """Current values, with `labels` as the first columns. Sorted by the first of `columns`.
+
+    With a higher `sorted_by`, the next columns break ties.
+    """
     targets = [_query(c.expr).instant().format(PromQueryFormat.TABLE) for c in columns]
     panel = (
         _described(table_panel.Panel(), title, description, targets)
@@ -172,7 +177,10 @@ def table(
         .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
         .with_transformation(_named_columns(labels.split(", "), columns))
         .sort_by(
-            [common.TableSortByFieldState().display_name(columns[0].title).desc(not ascending)]
+            [
+                common.TableSortByFieldState().display_name(column.title).desc(not ascending)
+                for column in columns[:sorted_by]
+            ]
         )
     )
     # The panel's text for "no rows" would otherwise fill each empty cell too.
@@ -259,6 +267,6 @@ def _column_style(column: Column) -> list[model.DynamicConfigValue]:
 def _drill_down(uid: str, variable: str) -> model.DynamicConfigValue:
     url = (
         f"/d/{uid}?var-{variable}=${{__value.raw:percentencode}}"
-        "&${datasource:queryparam}&${__url_time_range}"
+        "&${datasource:queryparam}&${cluster:queryparam}&${__url_time_range}"
     )
     return model.DynamicConfigValue("links", [{"title": "Open its dashboard", "url": url}])

@@ -4,15 +4,26 @@ from collections.abc import Callable
 
 OWNER = "workload_namespace, workload_pod, slurm_job_id, user"
 IDLE_BELOW = 0.05
+ROWS = 200
+# The variable's "All" is ".*", which also matches a series that has no such label.
+CLUSTER = 'cluster=~"$cluster"'
 
 
 def selector(*scope: str) -> Callable[..., str]:
-    """Returns a function that selects a gpuvitals metric inside `scope`, with more matchers."""
+    """Returns a function that selects a gpuvitals metric in the chosen clusters and `scope`."""
 
     def select(name: str, *matchers: str) -> str:
-        return f"gpuvitals_{name}{{{', '.join((*scope, *matchers))}}}"
+        return f"gpuvitals_{name}{{{', '.join((CLUSTER, *scope, *matchers))}}}"
 
     return select
+
+
+anywhere = selector()
+
+
+def latest(series: str) -> str:
+    """The last value of each series in the time range, also of one that has ended."""
+    return f"last_over_time({series}[$__range])"
 
 
 def rate(series: str) -> str:

@@ -24,3 +24,4 @@ groups:
             {{- else }}A process of {{ $labels.user }}{{ end }}
             has kept GPU {{ $labels.gpu }} on {{ $labels.instance }} busy for 8 minutes with next to no work.
           runbook: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
+          runbook_url: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung

@@ -18,6 +18,7 @@ tests:
               summary: A GPU logged a critical XID error
               description: "GPU 1 on node-a logged XID 79: The GPU fell off the bus."
               runbook: docs/alerts.md#gpuvitalscriticalxid
+              runbook_url: docs/alerts.md#gpuvitalscriticalxid
       - {alertname: GpuVitalsCriticalXid, eval_time: 21m, exp_alerts: []}
       - alertname: GpuVitalsCriticalXid
         eval_time: 30m
@@ -27,6 +28,7 @@ tests:
               summary: A GPU logged a critical XID error
               description: "GPU 1 on node-a logged XID 79: The GPU fell off the bus."
               runbook: docs/alerts.md#gpuvitalscriticalxid
+              runbook_url: docs/alerts.md#gpuvitalscriticalxid
       - {alertname: GpuVitalsCriticalXid, eval_time: 46m, exp_alerts: []}
 
   - name: an application's own fault is not a hardware alert
@@ -54,6 +56,7 @@ tests:
               summary: A GPU that the driver no longer lists fell off the bus
               description: "The GPU at 00000000:3C:00.0 on node-a logged XID 79."
               runbook: docs/alerts.md#gpuvitalsunlistedgpulost
+              runbook_url: docs/alerts.md#gpuvitalsunlistedgpulost
       - {alertname: GpuVitalsUnlistedGpuLost, eval_time: 16m, exp_alerts: []}
 
   - name: an uncorrected error stands until the GPU is reset
@@ -73,6 +76,7 @@ tests:
               summary: A GPU's memory has uncorrected errors
               description: Data in the memory of GPU 1 on node-a was corrupted.
               runbook: docs/alerts.md#gpuvitalsuncorrectedeccerrors
+              runbook_url: docs/alerts.md#gpuvitalsuncorrectedeccerrors
       - {alertname: GpuVitalsUncorrectedEccErrors, eval_time: 36m, exp_alerts: []}
 
   - name: corrected errors surge, then stop
@@ -90,6 +94,7 @@ tests:
               summary: A GPU's memory needs many corrections
               description: GPU 1 on node-a corrected over 1,000 errors in an hour.
               runbook: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
+              runbook_url: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
       - {alertname: GpuVitalsManyCorrectedEccErrors, eval_time: 80m, exp_alerts: []}
 
   - name: a remap waits for a reset
@@ -107,6 +112,7 @@ tests:
               summary: A GPU needs a reset to replace bad memory
               description: GPU 1 on node-a still uses memory that it has marked as bad.
               runbook: docs/alerts.md#gpuvitalsrowremappending
+              runbook_url: docs/alerts.md#gpuvitalsrowremappending
       - {alertname: GpuVitalsRowRemapPending, eval_time: 16m, exp_alerts: []}
 
   - name: an older board's page waits to be retired
@@ -124,6 +130,7 @@ tests:
               summary: A GPU needs a reset to replace bad memory
               description: GPU 1 on node-a still uses memory that it has marked as bad.
               runbook: docs/alerts.md#gpuvitalsrowremappending
+              runbook_url: docs/alerts.md#gpuvitalsrowremappending
       - {alertname: GpuVitalsRowRemapPending, eval_time: 16m, exp_alerts: []}
 
   - name: a critical XID is not followed by a reset for half an hour
@@ -145,6 +152,7 @@ tests:
               summary: A GPU still waits for its reset
               description: "GPU 1 on node-a has not been reset since its critical XID."
               runbook: docs/alerts.md#gpuvitalsnotresetafterxid
+              runbook_url: docs/alerts.md#gpuvitalsnotresetafterxid
       - {alertname: GpuVitalsNotResetAfterXid, eval_time: 32m, exp_alerts: []}
 
   - name: worn memory is tolerated, and memory beyond repair is not
@@ -164,6 +172,7 @@ tests:
               summary: A GPU's memory is beyond repair
               description: "GPU 1 on node-a must be replaced: sram_threshold_exceeded."
               runbook: docs/alerts.md#gpuvitalsmemorybeyondrepair
+              runbook_url: docs/alerts.md#gpuvitalsmemorybeyondrepair
       - {alertname: GpuVitalsMemoryBeyondRepair, eval_time: 16m, exp_alerts: []}
 
   - name: a repair waits for a reset
@@ -181,6 +190,7 @@ tests:
               summary: A GPU needs a reset to replace a bad part
               description: "GPU 1 on node-a still uses a bad memory channel or compute unit."
               runbook: docs/alerts.md#gpuvitalsrepairpending
+              runbook_url: docs/alerts.md#gpuvitalsrepairpending
       - {alertname: GpuVitalsRepairPending, eval_time: 16m, exp_alerts: []}
 
   - name: a remap fails
@@ -198,6 +208,7 @@ tests:
               summary: A GPU cannot replace bad memory
               description: GPU 1 on node-a failed to remap a row.
               runbook: docs/alerts.md#gpuvitalsrowremapfailed
+              runbook_url: docs/alerts.md#gpuvitalsrowremapfailed
       - {alertname: GpuVitalsRowRemapFailed, eval_time: 16m, exp_alerts: []}
 
   - name: the driver asks for a reset, and gets it
@@ -215,6 +226,7 @@ tests:
               summary: The driver asks for a GPU reset
               description: GPU 1 on node-a needs a reset, or its node a reboot.
               runbook: docs/alerts.md#gpuvitalsresetrequired
+              runbook_url: docs/alerts.md#gpuvitalsresetrequired
       - {alertname: GpuVitalsResetRequired, eval_time: 16m, exp_alerts: []}
 
   - name: a link narrows, then widens
@@ -233,6 +245,7 @@ tests:
               summary: A GPU's PCIe link runs below what it can do
               description: GPU 1 on node-a uses fewer lanes or a lower speed than it could.
               runbook: docs/alerts.md#gpuvitalspcielinkdegraded
+              runbook_url: docs/alerts.md#gpuvitalspcielinkdegraded
       - {alertname: GpuVitalsPcieLinkDegraded, eval_time: 21m, exp_alerts: []}
 
   - name: replays go on for a while
@@ -250,6 +263,7 @@ tests:
               summary: A GPU's PCIe link keeps resending
               description: GPU 1 on node-a replays more than 10 packets a minute.
               runbook: docs/alerts.md#gpuvitalspciereplays
+              runbook_url: docs/alerts.md#gpuvitalspciereplays
       - {alertname: GpuVitalsPcieReplays, eval_time: 37m, exp_alerts: []}
 
   - name: a link goes down and comes back
@@ -271,6 +285,7 @@ tests:
               summary: A GPU has lost an NVLink
               description: GPU 1 on node-a has fewer links up than it had. Link 9 is down.
               runbook: docs/alerts.md#gpuvitalsnvlinkdown
+              runbook_url: docs/alerts.md#gpuvitalsnvlinkdown
       - {alertname: GpuVitalsNvlinkDown, eval_time: 16m, exp_alerts: []}
 
   - name: the fabric fails, then recovers
@@ -289,6 +304,7 @@ tests:
               summary: A GPU is not healthy on its NVLink fabric
               description: GPU 1 on node-a has not joined the fabric, or is degraded on it.
               runbook: docs/alerts.md#gpuvitalsfabricunhealthy
+              runbook_url: docs/alerts.md#gpuvitalsfabricunhealthy
       - {alertname: GpuVitalsFabricUnhealthy, eval_time: 21m, exp_alerts: []}
 
   - name: one error is tolerated, and a stream of them is not
@@ -310,4 +326,5 @@ tests:
               summary: A GPU's NVLinks keep reporting errors
               description: GPU 1 on node-a has had link errors for ten minutes. They rise on link 7.
               runbook: docs/alerts.md#gpuvitalsnvlinkerrors
+              runbook_url: docs/alerts.md#gpuvitalsnvlinkerrors
       - {alertname: GpuVitalsNvlinkErrors, eval_time: 37m, exp_alerts: []}

@@ -19,6 +19,7 @@ tests:
               summary: Prometheus cannot scrape gpuvitals
               description: Nothing is known about the GPUs and jobs on node-a.
               runbook: docs/alerts.md#gpuvitalsexporterdown
+              runbook_url: docs/alerts.md#gpuvitalsexporterdown
       - {alertname: GpuVitalsExporterDown, eval_time: 16m, exp_alerts: []}
 
   - name: an exporter whose scrape job has another name
@@ -38,6 +39,7 @@ tests:
               summary: Prometheus cannot scrape gpuvitals
               description: Nothing is known about the GPUs and jobs on node-a.
               runbook: docs/alerts.md#gpuvitalsexporterdown
+              runbook_url: docs/alerts.md#gpuvitalsexporterdown
       - {alertname: GpuVitalsExporterDown, eval_time: 16m, exp_alerts: []}
 
   - name: samples stop and resume on a node whose clock is a day behind
@@ -55,6 +57,7 @@ tests:
               summary: gpuvitals answers but has stopped sampling
               description: The readings from node-a are minutes old.
               runbook: docs/alerts.md#gpuvitalsdatastale
+              runbook_url: docs/alerts.md#gpuvitalsdatastale
       - {alertname: GpuVitalsDataStale, eval_time: 16m, exp_alerts: []}
 
   - name: an exporter that is gone is not also stale
@@ -87,6 +90,7 @@ tests:
               summary: The NVIDIA driver is unavailable
               description: NVML cannot be used on node-a. Run `gpuvitals doctor` there.
               runbook: docs/alerts.md#gpuvitalsdriverdown
+              runbook_url: docs/alerts.md#gpuvitalsdriverdown
       - {alertname: GpuVitalsDriverDown, eval_time: 16m, exp_alerts: []}
 
   - name: a pause is not a fault
@@ -115,6 +119,7 @@ tests:
               summary: The NVIDIA driver does not answer
               description: Calls to the driver on node-a do not return.
               runbook: docs/alerts.md#gpuvitalsdriverhung
+              runbook_url: docs/alerts.md#gpuvitalsdriverhung
       - {alertname: GpuVitalsDriverHung, eval_time: 16m, exp_alerts: []}
 
   - name: a pause file is forgotten, then removed
@@ -133,6 +138,7 @@ tests:
               summary: gpuvitals has been paused for an hour
               description: The pause file on node-a still exists, so no GPU there is watched.
               runbook: docs/alerts.md#gpuvitalsleftpaused
+              runbook_url: docs/alerts.md#gpuvitalsleftpaused
       - {alertname: GpuVitalsLeftPaused, eval_time: 77m, exp_alerts: []}
 
   - name: a collector fails, then works
@@ -151,6 +157,7 @@ tests:
               summary: A collector fails
               description: The metrics of collector rank are missing from node-a.
               runbook: docs/alerts.md#gpuvitalscollectorfailing
+              runbook_url: docs/alerts.md#gpuvitalscollectorfailing
       - {alertname: GpuVitalsCollectorFailing, eval_time: 21m, exp_alerts: []}
 
   - name: the kubelet cannot be asked, then can
@@ -169,6 +176,7 @@ tests:
               summary: The owners of GPUs cannot be found
               description: The source kubelet fails on node-a, so GPUs there may show no owner.
               runbook: docs/alerts.md#gpuvitalsattributionfailing
+              runbook_url: docs/alerts.md#gpuvitalsattributionfailing
       - {alertname: GpuVitalsAttributionFailing, eval_time: 26m, exp_alerts: []}
 
   - name: the demo takes a real exporter's place for a while
@@ -186,6 +194,7 @@ tests:
               summary: An exporter serves simulated data
               description: node-a runs `gpuvitals demo`. Its other alerts are not about real GPUs.
               runbook: docs/alerts.md#gpuvitalssimulateddata
+              runbook_url: docs/alerts.md#gpuvitalssimulateddata
       - {alertname: GpuVitalsSimulatedData, eval_time: 11m, exp_alerts: []}
 
   - name: jobs cannot be read for a while
@@ -203,6 +212,7 @@ tests:
               summary: A part of each sample fails
               description: The stage jobs fails on node-a, so its metrics are missing.
               runbook: docs/alerts.md#gpuvitalssamplestagefailing
+              runbook_url: docs/alerts.md#gpuvitalssamplestagefailing
       - {alertname: GpuVitalsSampleStageFailing, eval_time: 21m, exp_alerts: []}
 
   - name: the state folder is full for a while
@@ -220,4 +230,5 @@ tests:
               summary: The reports of jobs cannot be written
               description: Jobs on node-a leave no report, because its state folder is full, read-only or hung.
               runbook: docs/alerts.md#gpuvitalsreportsnotkept
+              runbook_url: docs/alerts.md#gpuvitalsreportsnotkept
       - {alertname: GpuVitalsReportsNotKept, eval_time: 27m, exp_alerts: []}

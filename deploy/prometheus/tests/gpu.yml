@@ -22,6 +22,7 @@ tests:
               summary: A GPU is lost
               description: GPU 1 on node-a has fallen off the bus or returns only errors.
               runbook: docs/alerts.md#gpuvitalsgpulost
+              runbook_url: docs/alerts.md#gpuvitalsgpulost
       - {alertname: GpuVitalsGpuLost, eval_time: 16m, exp_alerts: []}
 
   - name: the alert goes on through a rolling update of the exporter
@@ -40,6 +41,7 @@ tests:
               summary: A GPU is lost
               description: GPU 1 on node-a has fallen off the bus or returns only errors.
               runbook: docs/alerts.md#gpuvitalsgpulost
+              runbook_url: docs/alerts.md#gpuvitalsgpulost
 
   - name: a driver that is down does not also alert for each GPU
     interval: 1m
@@ -80,6 +82,7 @@ tests:
               summary: A GPU does not answer
               description: Driver calls for GPU 1 on node-a do not return.
               runbook: docs/alerts.md#gpuvitalsgpuhung
+              runbook_url: docs/alerts.md#gpuvitalsgpuhung
       - {alertname: GpuVitalsGpuHung, eval_time: 16m, exp_alerts: []}
 
   - name: CUDA fails while NVML works
@@ -99,6 +102,7 @@ tests:
               summary: CUDA fails on a GPU that NVML sees
               description: CUDA cannot use GPU 1 on node-a, so jobs may fail to start there.
               runbook: docs/alerts.md#gpuvitalscudafailing
+              runbook_url: docs/alerts.md#gpuvitalscudafailing
       - {alertname: GpuVitalsCudaFailing, eval_time: 21m, exp_alerts: []}
 
   - name: a GPU nears its own slowdown point, then cools
@@ -118,6 +122,7 @@ tests:
               summary: A GPU is too hot
               description: GPU 1 on node-a is at 90 °C.
               runbook: docs/alerts.md#gpuvitalsgputoohot
+              runbook_url: docs/alerts.md#gpuvitalsgputoohot
       - {alertname: GpuVitalsGpuTooHot, eval_time: 21m, exp_alerts: []}
 
   - name: a board that reports its margin
@@ -137,6 +142,7 @@ tests:
               summary: A GPU is too hot
               description: GPU 1 on node-a is at 89 °C.
               runbook: docs/alerts.md#gpuvitalsgputoohot
+              runbook_url: docs/alerts.md#gpuvitalsgputoohot
       - {alertname: GpuVitalsGpuTooHot, eval_time: 21m, exp_alerts: []}
 
   - name: a board that reports neither
@@ -154,6 +160,7 @@ tests:
               summary: A GPU is too hot
               description: GPU 1 on node-a is at 86 °C.
               runbook: docs/alerts.md#gpuvitalsgputoohot
+              runbook_url: docs/alerts.md#gpuvitalsgputoohot
       - {alertname: GpuVitalsGpuTooHot, eval_time: 21m, exp_alerts: []}
 
   - name: memory fills up, then is freed
@@ -174,6 +181,7 @@ tests:
               summary: A GPU's memory is nearly full
               description: GPU 1 on node-a uses 99% of its memory.
               runbook: docs/alerts.md#gpuvitalsmemorynearlyfull
+              runbook_url: docs/alerts.md#gpuvitalsmemorynearlyfull
       - {alertname: GpuVitalsMemoryNearlyFull, eval_time: 26m, exp_alerts: []}
 
   - name: heat throttles a GPU that is always at its power cap
@@ -193,6 +201,7 @@ tests:
               summary: Heat slows a GPU down
               description: GPU 1 on node-a lowers its clocks to stay cool.
               runbook: docs/alerts.md#gpuvitalsthermalthrottling
+              runbook_url: docs/alerts.md#gpuvitalsthermalthrottling
       - {alertname: GpuVitalsThermalThrottling, eval_time: 31m, exp_alerts: []}
 
   - name: the power brake engages, then lets go
@@ -210,6 +219,7 @@ tests:
               summary: The power supply brakes a GPU
               description: GPU 1 on node-a runs at half its clocks or less.
               runbook: docs/alerts.md#gpuvitalspowerbrake
+              runbook_url: docs/alerts.md#gpuvitalspowerbrake
       - {alertname: GpuVitalsPowerBrake, eval_time: 21m, exp_alerts: []}
 
   - name: an idle pod is named, and not the exporter's own
@@ -230,6 +240,7 @@ tests:
               summary: A GPU is allocated but idle
               description: Pod research/notebook-0 has not used GPU 1 on node-a for an hour.
               runbook: docs/alerts.md#gpuvitalsallocatedbutidle
+              runbook_url: docs/alerts.md#gpuvitalsallocatedbutidle
       - {alertname: GpuVitalsAllocatedButIdle, eval_time: 81m, exp_alerts: []}
 
   - name: an idle Slurm job is named, and a display server is not
@@ -250,6 +261,7 @@ tests:
               summary: A GPU is allocated but idle
               description: Slurm job 4711 has not used GPU 1 on node-a for an hour.
               runbook: docs/alerts.md#gpuvitalsallocatedbutidle
+              runbook_url: docs/alerts.md#gpuvitalsallocatedbutidle
 
   - name: one burst in the hour is not idleness
     interval: 1m
@@ -282,6 +294,7 @@ tests:
               summary: A GPU is lost
               description: GPU 1 on node-a has fallen off the bus or returns only errors.
               runbook: docs/alerts.md#gpuvitalsgpulost
+              runbook_url: docs/alerts.md#gpuvitalsgpulost
 
   - name: one node comes back without its GPU until that is replaced, and one has no driver
     interval: 1m
@@ -306,4 +319,5 @@ tests:
               summary: A node has fewer GPUs than it had
               description: The driver on node-a lists 1 fewer than in the last 6 hours.
               runbook: docs/alerts.md#gpuvitalsfewergpus
+              runbook_url: docs/alerts.md#gpuvitalsfewergpus
       - {alertname: GpuVitalsFewerGpus, eval_time: 31m, exp_alerts: []}

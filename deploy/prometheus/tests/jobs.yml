@@ -21,6 +21,7 @@ tests:
               summary: A job waits for a slow rank
               description: "Job run-7 has a straggler: rank 5 (dataloader)."
               runbook: docs/alerts.md#gpuvitalsjobstraggler
+              runbook_url: docs/alerts.md#gpuvitalsjobstraggler
       - {alertname: GpuVitalsJobStraggler, eval_time: 16m, exp_alerts: []}
 
   - name: a slow network is not a straggler
@@ -50,6 +51,7 @@ tests:
               summary: A job's collectives have slowed down
               description: Job run-7 spends longer in collectives, and no rank is late.
               runbook: docs/alerts.md#gpuvitalsjobslownetwork
+              runbook_url: docs/alerts.md#gpuvitalsjobslownetwork
       - {alertname: GpuVitalsJobSlowNetwork, eval_time: 16m, exp_alerts: []}
 
   - name: two ranks are stopped, then continued
@@ -71,6 +73,7 @@ tests:
               summary: A job makes no progress
               description: "Job run-7 is hung: rank 1 (stopped), rank 3 (stopped)."
               runbook: docs/alerts.md#gpuvitalsjobhung
+              runbook_url: docs/alerts.md#gpuvitalsjobhung
       - {alertname: GpuVitalsJobHung, eval_time: 16m, exp_alerts: []}
 
   - name: a hang with no culprit, while another node takes over the verdict
@@ -89,6 +92,7 @@ tests:
               summary: A job makes no progress
               description: Job run-7 is hung.
               runbook: docs/alerts.md#gpuvitalsjobhung
+              runbook_url: docs/alerts.md#gpuvitalsjobhung
 
   - name: a rank exits first, and the job's series go some minutes later
     interval: 1m
@@ -107,6 +111,7 @@ tests:
               summary: A rank of a job has failed
               description: "Job run-7 has failed: rank 0 (exited)."
               runbook: docs/alerts.md#gpuvitalsjobrankfailed
+              runbook_url: docs/alerts.md#gpuvitalsjobrankfailed
       - {alertname: GpuVitalsJobRankFailed, eval_time: 11m, exp_alerts: []}
 
   - name: a clean finish is not a failure
@@ -137,6 +142,7 @@ tests:
               summary: A job waits for its data
               description: Job run-7 spends 50% of each step in its DataLoader.
               runbook: docs/alerts.md#gpuvitalsjobstarvedbyloader
+              runbook_url: docs/alerts.md#gpuvitalsjobstarvedbyloader
       - {alertname: GpuVitalsJobStarvedByLoader, eval_time: 42m, exp_alerts: []}
 
   - name: an allocation is refused once
@@ -154,6 +160,7 @@ tests:
               summary: A job ran out of GPU memory
               description: Job run-7 had an allocation refused in the last ten minutes.
               runbook: docs/alerts.md#gpuvitalsjoboutofmemory
+              runbook_url: docs/alerts.md#gpuvitalsjoboutofmemory
       - {alertname: GpuVitalsJobOutOfMemory, eval_time: 27m, exp_alerts: []}
 
   - name: it is refused before the first scrape
@@ -171,4 +178,5 @@ tests:
               summary: A job ran out of GPU memory
               description: Job run-7 had an allocation refused in the last ten minutes.
               runbook: docs/alerts.md#gpuvitalsjoboutofmemory
+              runbook_url: docs/alerts.md#gpuvitalsjoboutofmemory
       - {alertname: GpuVitalsJobOutOfMemory, eval_time: 17m, exp_alerts: []}

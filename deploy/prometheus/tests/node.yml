@@ -21,6 +21,7 @@ tests:
               summary: A node lacks a GPU
               description: The driver on node-a does not list the GPU at 00000000:3C:00.0.
               runbook: docs/alerts.md#gpuvitalsgpumissing
+              runbook_url: docs/alerts.md#gpuvitalsgpumissing
       - {alertname: GpuVitalsGpuMissing, eval_time: 16m, exp_alerts: []}
 
   - name: an NVSwitch has a fatal error
@@ -38,6 +39,7 @@ tests:
               summary: An NVSwitch had a fatal error
               description: The NVSwitch at 00000000:C3:00.0 on node-a needs a reset.
               runbook: docs/alerts.md#gpuvitalsnvswitchfailed
+              runbook_url: docs/alerts.md#gpuvitalsnvswitchfailed
       - {alertname: GpuVitalsNvswitchFailed, eval_time: 16m, exp_alerts: []}
 
   - name: an adapter's link is narrow
@@ -57,6 +59,7 @@ tests:
               summary: A PCIe link has errors, or runs below what it can do
               description: The PCIe link of mlx5_0 on node-a reports pcie_narrow.
               runbook: docs/alerts.md#gpuvitalspciefault
+              runbook_url: docs/alerts.md#gpuvitalspciefault
       - {alertname: GpuVitalsPcieFault, eval_time: 16m, exp_alerts: []}
 
   - name: a port goes down
@@ -74,6 +77,7 @@ tests:
               summary: An RDMA port is down
               description: mlx5_0 port 1 on node-a has had a cable, and is not active.
               runbook: docs/alerts.md#gpuvitalsrdmaportdown
+              runbook_url: docs/alerts.md#gpuvitalsrdmaportdown
       - {alertname: GpuVitalsRdmaPortDown, eval_time: 16m, exp_alerts: []}
 
   - name: a port flaps
@@ -91,6 +95,7 @@ tests:
               summary: An RDMA port keeps going down
               description: mlx5_0 port 1 on node-a went down three times or more in 15 minutes.
               runbook: docs/alerts.md#gpuvitalsrdmaportflapping
+              runbook_url: docs/alerts.md#gpuvitalsrdmaportflapping
       - {alertname: GpuVitalsRdmaPortFlapping, eval_time: 16m, exp_alerts: []}
 
   - name: a port counts errors
@@ -108,6 +113,7 @@ tests:
               summary: An RDMA port counts errors, or runs below its rate
               description: mlx5_0 port 1 on node-a reports rdma_errors.
               runbook: docs/alerts.md#gpuvitalsrdmaportdegraded
+              runbook_url: docs/alerts.md#gpuvitalsrdmaportdegraded
       - {alertname: GpuVitalsRdmaPortDegraded, eval_time: 16m, exp_alerts: []}
 
   - name: a GPU's alert names the job that its fault has just ended, and no other
@@ -128,3 +134,4 @@ tests:
               summary: A GPU cannot replace bad memory
               description: GPU 1 on node-a failed to remap a row. In use by job run-7.
               runbook: docs/alerts.md#gpuvitalsrowremapfailed
+              runbook_url: docs/alerts.md#gpuvitalsrowremapfailed

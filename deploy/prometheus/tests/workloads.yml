@@ -24,6 +24,7 @@ tests:
               summary: A workload that is not watched looks hung
               description: Slurm job 4711 has kept GPU 0 on node-a busy for 8 minutes with next to no work.
               runbook: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
+              runbook_url: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
       - {alertname: GpuVitalsUnwatchedWorkloadLooksHung, eval_time: 21m, exp_alerts: []}
 
   - name: few SMs are active, though the power is not low
@@ -62,11 +63,13 @@ tests:
               summary: A workload that is not watched looks hung
               description: Pod ml/train-0 has kept GPU 0 on node-a busy for 8 minutes with next to no work.
               runbook: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
+              runbook_url: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
           - exp_labels: {severity: warning, instance: node-a, gpu: "1", uuid: GPU-1, user: ada}
             exp_annotations:
               summary: A workload that is not watched looks hung
               description: A process of ada has kept GPU 1 on node-a busy for 8 minutes with next to no work.
               runbook: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
+              runbook_url: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
 
   - name: a watched job, an idle one, a small model, a dense kernel and the sharer of a watched GPU
     interval: 1m

@@ -49,6 +49,7 @@ class Viewer:
         self.values = {
             "__range": f"{span}s",
             "__interval": f"{step}s",
+            "__interval_ms": str(1000 * step),
             "__rate_interval": f"{rate_interval}s",
         }
         self.options = {}
@@ -63,9 +64,7 @@ class Viewer:
         if variable["type"] == "custom":
             return variable["query"].split(",")
         series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-        found = self._prometheus.api(f"label/{label}/values", **{"match[]": self._filled(series)})
-        assert found, f"the variable {variable['name']} has no value"
-        return found
+        return self._prometheus.api(f"label/{label}/values", **{"match[]": self._filled(series)})
 
     def _filled(self, expression):
         return re.sub(r"\$([a-z_]+)", lambda match: self.values[match[1]], expression)

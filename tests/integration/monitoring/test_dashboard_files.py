@@ -12,7 +12,14 @@ from tests.support.tools import ROOT
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=DASHBOARDS)
 
 PANEL_TYPES = {"stat", "timeseries", "table", "bargauge", "state-timeline"}
-BUILT_IN_VARIABLES = {"__range", "__interval", "__rate_interval", "__value", "__url_time_range"}
+BUILT_IN_VARIABLES = {
+    "__range",
+    "__interval",
+    "__interval_ms",
+    "__rate_interval",
+    "__value",
+    "__url_time_range",
+}
 # Each of Grafana's units, and the end of the name of a metric that can be shown in it.
 UNIT_SOURCES = {
     "bps": "_bytes_per_second$",
@@ -102,6 +109,8 @@ def test_units_fit_the_metrics_shown(dashboard):
             names = metric_names(query)
             if unit == "none" and "bool" in query:
                 continue  # Counts GPUs that pass a test.
+            if unit == "dateTimeFromNow" and "timestamp(" in query:
+                continue  # The time is that of a sample.
             assert any(re.search(UNIT_SOURCES[unit], name) for name in names) or not names, query
 
 
@@ -131,6 +140,14 @@ def test_no_query_uses_the_labels_of_the_exporters_own_pod(dashboard):
         assert not re.search(r"\b(exported_\w+|pod|namespace|container)\b", expression)
 
 
+@each_dashboard
+def test_every_selector_keeps_to_the_chosen_clusters(dashboard):
+    variables = [v["query"] for v in dashboard["templating"]["list"][2:] if v["type"] == "query"]
+    for query in expressions(dashboard) + variables:
+        for name, rest in re.findall(r"(gpuvitals_[\w:]+|\bup\b)(.{0,20})", query):
+            assert rest.startswith('{cluster=~"$cluster"'), name
+
+
 def test_links_lead_to_a_dashboard_and_one_of_its_variables():
     variables = {
         dashboard["uid"]: {variable["name"] for variable in dashboard["templating"]["list"]}
@@ -146,7 +163,7 @@ def test_links_lead_to_a_dashboard_and_one_of_its_variables():
 def test_the_job_dashboard_leads_with_the_verdict_and_lateness():
     titles = [panel["title"] for panel in panels(DASHBOARDS["job"])]
     assert titles[:2] == ["Verdict", "Culprit"]
-    assert "Lateness by rank" in titles[:7]
+    assert "Lateness by rank" in titles[:8]
 
 
 @each_dashboard

@@ -10,7 +10,7 @@ from gpuvitals.collectors.scrape import ALWAYS_DECLARED
 from tests.integration.monitoring.shipped import DASHBOARDS, RULES, expressions, metric_names
 
 SUFFIXES = {"summary": ("", "_sum", "_count"), "histogram": ("_bucket", "_sum", "_count")}
-ADDED_LABELS = {"instance", "job", "quantile", "le"}
+ADDED_LABELS = {"cluster", "instance", "job", "quantile", "le"}
 DECLARED = {
     family.name + suffix: {*family.labels, *ADDED_LABELS}
     for family in chain(ALWAYS_DECLARED, *(each.declared for each in collector_classes().values()))

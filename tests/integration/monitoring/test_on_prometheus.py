@@ -76,6 +76,9 @@ def test_every_query_of_every_panel_and_variable_returns_data(prometheus, name):
     queries = [(p["title"], target) for p in panels(DASHBOARDS[name]) for target in p["targets"]]
     empty = wait_until_none_is_left(queries, lambda query: viewer(prometheus, name).run(query[1]))
     assert [(title, target["expr"]) for title, target in empty] == []
+    # These targets have no cluster label, and every panel works all the same.
+    options = viewer(prometheus, name).options
+    assert [variable for variable in options if not options[variable]] == ["cluster"]
 
 
 @pytest.mark.parametrize("name", DASHBOARDS)

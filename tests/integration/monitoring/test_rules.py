@@ -69,3 +69,4 @@ def test_the_runbook_has_an_entry_for_each_alert_and_no_other():
     assert {name: severity.lower() for name, severity in entries.items()} == severities
     for name, alert in ALERTS.items():
         assert alert["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
+        assert alert["annotations"]["runbook_url"] == alert["annotations"]["runbook"]

@@ -65,7 +65,7 @@ def job_list(title: str, which: str, among: str) -> Panel:
     return table(
         title,
         f"{which} in the time range, the worst {ROWS} first. A job with no verdict has gone "
-        "without an end, or its gathering exporter is not scraped. An id opens the job's dashboard.",
+        "without an end, or its gathering exporter is not scraped. An id opens its dashboard.",
         f"{JOB}, {NAMES}, workload_namespace, user",
         [
             Column(

@@ -7,13 +7,14 @@ THE_JOB = 'job_id="$job_id"'
 job = selector(THE_JOB)
 m = selector(THE_JOB, 'rank=~"$rank"')
 
+RUNNING = f"{job('rank_up')} == 1"
 RANK = "rank {{rank}}"
 LATENESS = f"max by (rank) ({m('rank_lateness_seconds')})"
 
 
 def or_last(series: str) -> str:
     """The current values while the job runs, and afterwards the last ones in the time range."""
-    return f"({series} or ({latest(series)} unless on () {job('rank_up')} == 1))"
+    return f"({series} or ({latest(series)} unless on () {RUNNING}))"
 
 
 def last_seen(expr: str) -> str:
@@ -22,14 +23,14 @@ def last_seen(expr: str) -> str:
 
 
 def at_the_end(expr: str) -> str:
-    """The current series, or for a job that has gone those that it had when it was last seen.
+    """The current series, or for a job that has gone those of its last verdict.
 
     This is for series whose labels are the news. The last value of each would also bring back a
     culprit that had been cleared, or the state on a node that had stopped gathering the job.
     """
-    exported = f"group({job('rank_info')})"
-    final = f"{last_seen(expr)} == scalar({last_seen(exported)})"
-    return f"({expr} or (({final}) > bool 0 unless on () {exported}))"
+    judged = f"group({job('job_state')})"
+    final = f"({last_seen(expr)} == scalar({last_seen(judged)})) > bool 0"
+    return f"({expr} or ({final} unless on () ({judged} or {RUNNING})))"
 
 
 LAST_LATENESS = f"max by (rank) ({or_last(m('rank_lateness_seconds'))})"

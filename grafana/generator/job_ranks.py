@@ -6,8 +6,9 @@ from grafana.generator.board import Line
 from grafana.generator.job_queries import (
     LAST_LATENESS,
     RANK,
-    at_the_end,
+    RUNNING,
     job,
+    last_seen,
     m,
     or_last,
     rank_graph,
@@ -51,7 +52,8 @@ def progress() -> list[Line]:
 def resources() -> list[Line]:
     where = f"rank, instance, gpu, {OWNER}"
     ranks = f"max by ({where}, uuid) ({m('rank_info')})"
-    last_ranks = at_the_end(ranks)
+    last_place = f"topk by (rank) (1, {last_seen(ranks)}) > bool 0"
+    last_ranks = f"({ranks} or on (rank) ({last_place} unless on () {RUNNING}))"
     # Ranks that ended come first, then the latest.
     up = f"max by (rank) ({or_last(m('rank_up'))})"
     shown = f"topk($top, 1e6 * (1 - {up}) + ({LAST_LATENESS} or 0 * {up}))"

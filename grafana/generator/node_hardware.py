@@ -15,7 +15,7 @@ LINES = 12
 def health_number(select) -> str:
     """0, 1 or 2 for each node that `select` covers, as `HEALTH` names them."""
     degraded, failed = (select("node_health_state", f'state="{s}"') for s in ("degraded", "failed"))
-    return f"max by (instance) ({degraded}) + 2 * max by (instance) ({failed})"
+    return f"max by (cluster, instance) ({degraded}) + 2 * max by (cluster, instance) ({failed})"
 
 
 def node_summary() -> Line:

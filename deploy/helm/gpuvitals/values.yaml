@@ -187,7 +187,16 @@ podMonitor:
   endpoint: {}
 prometheusRule:
   enabled: false
+  # Of the PrometheusRule object, for the Operator's ruleSelector.
   labels: {}
+  # Where your copy of docs/alerts.md can be read. Each alert's runbook_url adds its anchor to this.
+  runbookUrl: ""
+  # Added to every alert.
+  alertLabels: {}
+  # By name, e.g. {GpuVitalsJobSlow: {enabled: false}, GpuVitalsJobHung: {labels: {severity: warning}}}
+  alerts: {}
+  # The pod label that names a team in "Who wastes what". List it in apiServer.podLabels too.
+  teamLabel: team
 
 # One ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:

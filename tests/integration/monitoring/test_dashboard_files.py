@@ -144,7 +144,7 @@ def test_no_query_uses_the_labels_of_the_exporters_own_pod(dashboard):
 def test_every_selector_keeps_to_the_chosen_clusters(dashboard):
     variables = [v["query"] for v in dashboard["templating"]["list"][2:] if v["type"] == "query"]
     for query in expressions(dashboard) + variables:
-        for name, rest in re.findall(r"(gpuvitals_[\w:]+|\bup\b)(.{0,20})", query):
+        for name, rest in re.findall(r"(gpuvitals_[\w:]+|\bup(?=[{ )]))(.{0,20})", query):
             assert rest.startswith('{cluster=~"$cluster"'), name
 
 

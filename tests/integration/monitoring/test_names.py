@@ -40,5 +40,6 @@ def test_every_grouping_uses_a_label_of_one_of_its_metrics(queries):
         if re.search(r":gpuvitals_", query):
             continue  # Reads recorded series, whose labels the rule tests spell out.
         known = ADDED_LABELS.union(*(DECLARED[name] for name in metric_names(query)))
+        known.update(re.findall(r'"(\w+)", "\$1"', query))  # Made by label_replace.
         grouped = " ".join(re.findall(r"\b(?:by|on) \((.*?)\)", query))
         assert set(re.findall(r"\w+", grouped)) <= known, query

@@ -1,13 +1,25 @@
+// The page: alarms first, then the jobs, the GPUs, the network and the jobs that have ended.
+
 import { h, render } from "./dom.js";
 import { Feed } from "./feed.js";
-import { age, count, sharedName } from "./format.js";
+import { age, count, dotted, sharedName } from "./format.js";
 import { gpuSection } from "./gpus.js";
-import { byUrgency, jobCard, STATES, tenants } from "./jobs.js";
-import { status } from "./marks.js";
+import { distinctName, jobCards, tenants } from "./jobs.js";
+import { noGpus, noJobs } from "./lessons.js";
+import { prose, status } from "./marks.js";
+import { nodeAlarm, nodeHealth, portSection } from "./node.js";
+import { endedJobs } from "./reports.js";
+import { byUrgency, isAlarm, stateOf } from "./states.js";
+import { changes } from "./view.js";
 
 const root = document.getElementById("app");
+const liveRegion = document.getElementById("announcement");
 const feed = new Feed(drawSoon);
 let frame = null;
+
+changes.addEventListener("change", drawSoon);
+// Data grows old even while a request to a frozen exporter waits.
+setInterval(() => feed.snapshot && feed.stale && drawSoon(), 1000);
 
 // A hidden tab gets no animation frames, so it draws nothing but still keeps its title.
 function drawSoon() {
@@ -15,6 +27,7 @@ function drawSoon() {
   frame ??= requestAnimationFrame(() => {
     frame = null;
     root.classList.toggle("stale", Boolean(feed.snapshot) && feed.stale);
+    render(liveRegion, feed.snapshot && announcement(feed.snapshot));
     render(root, [
       masthead(),
       banner(),
@@ -24,52 +37,89 @@ function drawSoon() {
   });
 }
 
+/** The exporter of `gpuvitals run` ends with its job, which is no alarm. */
+function endedWithItsJobs() {
+  const { jobs } = feed.snapshot;
+  return feed.stale && Boolean(feed.problem) && jobs.length > 0 && !jobs.some((job) => job.running);
+}
+
 function title() {
-  const { jobs = [], hostname, simulated } = feed.snapshot ?? {};
-  const worst = STATES[byUrgency(jobs)[0]?.verdict.state];
-  const alarm = ["warning", "critical"].includes(worst?.level) && worst.label;
-  const lead = feed.snapshot && feed.stale ? "Old data" : alarm;
-  return [lead, simulated ? "simulated" : hostname, "gpuvitals"].filter(Boolean).join(" · ");
+  const { snapshot } = feed;
+  const place = snapshot?.simulated ? "simulated" : snapshot?.hostname;
+  return dotted(snapshot && headline(snapshot), place, "gpuvitals");
+}
+
+function headline(snapshot) {
+  const states = byUrgency(snapshot.jobs).map(stateOf);
+  if (endedWithItsJobs()) return states[0].label;
+  if (feed.stale) return "Old data";
+  const alarms = [...states, nodeHealth(snapshot)].filter(isAlarm);
+  return (alarms.find(({ level }) => level === "critical") ?? alarms[0])?.label;
+}
+
+/** It holds states and no figures, so a screen reader speaks only when something has changed. */
+function announcement(snapshot) {
+  const { jobs } = snapshot;
+  const ofJobs = byUrgency(jobs).map((job) => `${distinctName(job, jobs)}: ${stateOf(job).label}`);
+  return `${[feed.stale ? "Not live" : nodeHealth(snapshot).label, ...ofJobs].join(". ")}.`;
 }
 
 function masthead() {
   const { hostname, simulated, driver, devices = [] } = feed.snapshot ?? {};
   const name = sharedName(devices);
-  const facts = [
+  const facts = dotted(
     devices.length && (name ? `${devices.length} × ${name}` : count(devices.length, "GPU")),
     !simulated && driver?.version && `driver ${driver.version}`,
     !simulated && driver?.cuda_version && `CUDA ${driver.cuda_version}`,
-  ];
+  );
   return h(
     "header.masthead",
     h("h1", h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), "gpuvitals"),
     hostname && h("span.host", hostname),
     simulated && h("span.badge", "Simulated data"),
-    h("span.muted", facts.filter(Boolean).join(" · ")),
-    liveness(),
+    h("span.muted.hardware", facts),
+    h("div.standing", nodeStatus(), liveness()),
   );
 }
 
+function nodeStatus() {
+  if (!feed.snapshot || feed.stale) return null;
+  const { level, label } = nodeHealth(feed.snapshot);
+  const title = feed.snapshot.node.health.unknown_reason;
+  const isTelling = feed.snapshot.devices.length > 0 || isAlarm({ level });
+  return isTelling && h("span", { title }, status(level, label));
+}
+
+// "Live" has no colour, because it says nothing of health.
 function liveness() {
   if (!feed.snapshot) return status("unknown", "Connecting");
-  if (feed.stale) return status("critical", "Not live");
-  return feed.problem ? status("warning", "Reconnecting") : status("ok", "Live");
+  if (feed.stale) return status(endedWithItsJobs() ? "unknown" : "critical", "Not live");
+  return feed.problem ? status("warning", "Reconnecting") : h("span.live.muted", "Live");
 }
 
 function banner() {
   if (feed.snapshot ? !feed.stale : !feed.problem) return null;
-  return h(
-    "p.notice.banner.critical",
-    status("critical", feed.snapshot ? `This data is ${age(feed.age)} old.` : "No data yet."),
-    feed.problem
-      ? `${feed.problem}. This page keeps trying.`
-      : "The exporter answers, but has taken no new sample. Its log should say why.",
+  const notice = (level, heading, text) =>
+    h("p.notice.banner", { class: level }, status(level, heading), prose(text));
+  if (!feed.snapshot) return notice("critical", "No data yet.", silence());
+  if (!endedWithItsJobs()) return notice("critical", `This data is ${age(feed.age)} old.`, silence());
+  return notice(
+    "unknown",
+    `This is the last data, from ${age(feed.age)} ago.`,
+    "No job was running any more, and the exporter has gone, as that of `gpuvitals run` does. `gpuvitals report` has the account.",
   );
 }
 
+function silence() {
+  if (feed.problem) return `${feed.problem}. This page keeps trying.`;
+  if (feed.answers) return "The exporter answers, but has taken no new sample. Its log should say why.";
+  return "The exporter has fallen silent. This page keeps trying.";
+}
+
 function content(snapshot) {
-  const { devices, jobs, failed_stages: failed } = snapshot;
-  const drawJob = (job, position) => jobCard(job, position, drawSoon);
+  const { devices, jobs, driver, node, failed_stages: failed } = snapshot;
+  // A stalled exporter drops its jobs.
+  const hasNoJob = jobs.length === 0 && !failed.includes("jobs") && driver.reason_code !== "stale";
   return [
     failed.length > 0 &&
       h(
@@ -77,36 +127,14 @@ function content(snapshot) {
         status("warning", `Missing from this sample: ${failed.join(", ")}.`),
         "The exporter's log says why.",
       ),
-    h("div.jobs", byUrgency(jobs).map(drawJob)),
-    devices.length > 0 ? gpuSection(feed, tenants(jobs)) : noGpus(snapshot.driver),
-    jobs.length === 0 &&
-      !failed.includes("jobs") &&
-      snapshot.driver.reason_code !== "stale" && // A stalled exporter drops its jobs.
-      lesson(
-        "No training job is being watched",
-        "Start yours through gpuvitals, with no change to its code, to see each rank's step and which rank is slow or stuck.",
-        "gpuvitals run -- torchrun --nproc-per-node 8 train.py",
-      ),
+    nodeAlarm(nodeHealth(snapshot)),
+    jobCards(feed),
+    devices.length > 0 ? gpuSection(feed, tenants(jobs)) : noGpus(driver),
+    portSection(node),
+    endedJobs(feed),
+    hasNoJob && noJobs(),
   ];
 }
-
-function noGpus({ status, fault, reason }) {
-  const commands =
-    "gpuvitals doctor   # what is wrong, and the remedy\ngpuvitals demo     # in place of this exporter: a simulated node and job";
-  if (status === "Available") {
-    const advice =
-      "In a container, ask for GPUs with --gpus all or NVIDIA_VISIBLE_DEVICES=all. On a host, check nvidia-smi -L.";
-    return lesson("The driver reports no GPU", advice, commands);
-  }
-  return lesson(
-    fault ? "The NVIDIA driver is not available" : "No GPU readings",
-    `Reason: ${reason}.`,
-    commands,
-  );
-}
-
-const lesson = (heading, advice, commands) =>
-  h("section.card.empty", h("h2", heading), h("p", advice), h("pre", commands));
 
 function footer() {
   return h(

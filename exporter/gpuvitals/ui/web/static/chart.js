@@ -2,11 +2,16 @@
 
 import { h } from "./dom.js";
 import { SPAN_MS } from "./feed.js";
-import { age } from "./format.js";
+import { redraw } from "./view.js";
 
 const WIDTH = 300;
 const HEIGHT = 100;
 const MIN_SPAN_MS = 30_000;
+const KEY_STEP = 1 / 30;
+const KEYS = { ArrowLeft: -KEY_STEP, ArrowRight: KEY_STEP, Home: -1, End: 1 };
+
+/** The chart that is being read, and how far across it, as {id, share}. */
+let cursor = null;
 
 /** The time axis that all charts share. It widens to five minutes as history builds up. */
 export function timeAxis(feed) {
@@ -16,7 +21,7 @@ export function timeAxis(feed) {
 }
 
 /** `samples` are [time, value or null]. `describe` turns a value into text. */
-export function chart({ samples, axis, range: [low, high], label, describe }) {
+export function chart({ id, samples, axis, range: [low, high], label, describe }) {
   const x = (time) => (WIDTH * (1 - (axis.end - time) / axis.span)).toFixed(1);
   const y = (value) => (HEIGHT * (1 - clamp((value - low) / (high - low || 1)))).toFixed(1);
   const runs = unbrokenRuns(samples, axis.gap);
@@ -33,12 +38,49 @@ export function chart({ samples, axis, range: [low, high], label, describe }) {
   const extent = values.length
     ? `from ${describe(Math.min(...values))} to ${describe(Math.max(...values))}`
     : "no readings";
-  const onpointermove = (event) => showReadout(event, runs.flat(), axis, describe);
-  return h(
-    "div.chart",
-    { role: "img", "aria-label": `${label}: ${extent}`, onpointermove },
-    drawing,
-  );
+  const share = cursor?.id === id ? cursor.share : null;
+  const reading = readout(share ?? 1, runs.flat(), axis, describe);
+  const attributes = {
+    role: "slider",
+    tabindex: 0,
+    "aria-label": `${label}: ${extent}`,
+    "aria-valuenow": Math.round((share ?? 1) * 100),
+    "aria-valuetext": reading,
+    "--pointer": `${(share ?? 1) * 100}%`,
+    ...controls(id),
+  };
+  return h("div.chart", attributes, drawing, share != null && h("span.readout", reading));
+}
+
+function controls(id) {
+  const move = (share) => {
+    cursor = { id, share: clamp(share) };
+    redraw();
+  };
+  const leave = () => {
+    if (cursor?.id === id) cursor = null;
+    redraw();
+  };
+  const point = ({ currentTarget, clientX }) => {
+    const box = currentTarget.getBoundingClientRect();
+    move((clientX - box.left) / box.width);
+  };
+  return {
+    onpointerdown: point,
+    onpointermove: point,
+    // A finger leaves as it lifts, so its readout stays until the focus moves on.
+    onpointerleave: (event) => void (event.pointerType === "mouse" && leave()),
+    onpointercancel: leave,
+    onfocus: () => void (cursor?.id === id || move(1)),
+    onblur: leave,
+    onclick: (event) => event.stopPropagation(),
+    onkeydown: (event) => {
+      if (event.key === "Escape") leave();
+      if (!(event.key in KEYS)) return;
+      event.preventDefault();
+      move((cursor?.id === id ? cursor.share : 1) + KEYS[event.key]);
+    },
+  };
 }
 
 const clamp = (share) => Math.min(1, Math.max(0, share));
@@ -54,14 +96,12 @@ function unbrokenRuns(samples, gap) {
   return runs;
 }
 
-function showReadout({ currentTarget: node, clientX }, samples, axis, describe) {
-  const box = node.getBoundingClientRect();
-  const share = clamp((clientX - box.left) / box.width);
+function readout(share, samples, axis, describe) {
   const ago = (1 - share) * axis.span;
   const distance = ([time]) => Math.abs(axis.end - ago - time);
   const [nearest] = samples
-    .filter((s) => distance(s) < axis.gap / 2)
+    .filter((sample) => distance(sample) < axis.gap / 2)
     .sort((a, b) => distance(a) - distance(b));
-  node.style.setProperty("--pointer", `${share * 100}%`);
-  node.dataset.readout = `${nearest ? describe(nearest[1]) : "no reading"}, ${age(ago)} ago`;
+  const when = ago < 500 ? "now" : `${Math.round(ago / 1000)} s ago`;
+  return `${nearest ? describe(nearest[1]) : "no reading"}, ${when}`;
 }

@@ -1,6 +1,6 @@
 // Describes elements, and updates the document to match. A string only ever becomes a text
 // node or an attribute value. Nodes are changed in place, so selection, focus and open rows
-// survive each sample.
+// survive each sample. An element with a `key` keeps its node when it changes places.
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -14,14 +14,29 @@ export function h(selector, ...rest) {
 }
 
 export function render(parent, children) {
-  const wanted = [children].flat(Infinity);
-  wanted.forEach((child, position) => {
-    const old = parent.childNodes[position];
-    const node = child?.tag ? element(parent, old, child) : text(old, child);
-    if (!old) parent.append(node);
-    else if (node !== old) old.replaceWith(node);
+  const focused = document.activeElement;
+  update(parent, children);
+  // A node loses the focus when it is moved.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
+}
+
+function update(parent, children) {
+  const existing = [...parent.childNodes];
+  const keyed = new Map(existing.map((node) => [node.described?.key, node]));
+  const nodes = [children].flat(Infinity).map((child, position) => {
+    const key = child?.attributes?.key;
+    let old = key == null ? existing[position] : keyed.get(key);
+    if (key != null) keyed.delete(key);
+    else if (old?.described?.key != null) old = null;
+    return child?.tag ? element(parent, old, child) : text(old, child);
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const kept = new Set(nodes);
+  for (const node of existing) if (!kept.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 // A child that is left out holds its place as empty text, so that its siblings keep their nodes.
@@ -43,11 +58,12 @@ function element(parent, old, { tag, attributes, children }) {
     if (before[name] !== attributes[name]) set(node, name, attributes[name]);
   }
   node.described = attributes;
-  render(node, children);
+  update(node, children);
   return node;
 }
 
 function set(node, name, value) {
+  if (name === "key") return;
   if (name.startsWith("on")) node[name] = value ?? null;
   // The content security policy forbids the style attribute, but not the object model.
   else if (name.startsWith("--")) node.style.setProperty(name, value ?? "");

@@ -12,10 +12,13 @@ export class Feed {
   problem = "";
   /** Of {time, devices: Map(uuid to readings)}, oldest first. */
   points = [];
+  /** By UUID, each GPU's owners when it last answered. A lost GPU no longer tells them. */
+  lastOwners = new Map();
 
   #changed;
   #socket = null;
   #heardAt = 0;
+  #answeredAt = 0;
   #needsHistory = true;
   /** The exporter's clock minus ours, so that a wrong clock here does not age the data. */
   #skew = null;
@@ -46,12 +49,18 @@ export class Feed {
     return this.age > this.patience;
   }
 
+  /** An open socket proves nothing, since a frozen exporter's stays open. */
+  get answers() {
+    return !this.problem && Date.now() - this.#answeredAt < RETRY_MS + 1000;
+  }
+
   async #keepUp() {
     // A connection that died without closing, as when a laptop sleeps, only shows as silence.
     if (Date.now() - this.#heardAt > Math.max(TIMEOUT_MS, this.patience)) this.#disconnect();
     try {
       if (this.#needsHistory) this.#restore(await get("history"));
-      if (this.#socket?.readyState !== WebSocket.OPEN) this.#accept(await get("json"));
+      const isPushed = this.#socket?.readyState === WebSocket.OPEN && !this.stale;
+      if (!isPushed) this.#accept(await get("json"));
       this.#socket ??= this.#connect();
       this.problem = "";
     } catch (error) {
@@ -93,6 +102,10 @@ export class Feed {
       this.#needsHistory = true; // A new sample with an odd age: one of the clocks has jumped.
     }
     this.snapshot = snapshot;
+    this.#answeredAt = Date.now();
+    for (const gpu of snapshot.devices) {
+      if (gpu.nvml_status === "Available") this.lastOwners.set(gpu.uuid, gpu.owners);
+    }
     if (time - last < MIN_SPACING_MS) return;
     const devices = new Map(snapshot.devices.map((gpu) => [gpu.uuid, charted((key) => gpu[key])]));
     this.points = [...this.points.filter((old) => time - old.time <= SPAN_MS), { time, devices }];
@@ -114,7 +127,7 @@ export class Feed {
 
 const charted = (valueOf) => Object.fromEntries(CHARTED.map((key) => [key, valueOf(key)]));
 
-async function get(path) {
+export async function get(path) {
   // From location, since fetch refuses a base address that holds a user and password.
   const address = new URL(path, location.origin + location.pathname);
   const options = { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) };

@@ -25,12 +25,44 @@ export function age(ms) {
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }
 
-export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** A length of time, to about two figures. */
+export const span = orAbsent((seconds) => {
+  if (seconds < 120) return duration(seconds * 1000);
+  return seconds < 7200 ? `${short(seconds / 60)} min` : `${short(seconds / 3600)} h`;
+});
+
+/** A share that is small but not zero does not read as none. */
+export const share = orAbsent((ratio) => (ratio > 0 && ratio < 0.005 ? "<1%" : percent(ratio)));
+
+export const rate = orAbsent((value) =>
+  value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }),
+);
+
+export const moment = (ms) =>
+  new Date(ms).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+
+/** Joins those that have a value. */
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+/** A code such as thermal_slowdown, as words. */
+export const words = (code) => code.replaceAll("_", " ");
+
+/** Errors by kind, without the kinds that have none. */
+export const counted = (errors) =>
+  Object.entries(errors ?? {})
+    .filter(([, number]) => number > 0)
+    .map(([kind, number]) => `${whole(number)} ${kind}`)
+    .join(", ");
+
+export const count = (number, noun, plural = `${noun}s`) =>
+  `${whole(number)} ${number === 1 ? noun : plural}`;
 
 /** With a capital, a full stop, and no line break between a number and its unit. */
 export function sentence(text) {
   const rest = text.slice(1).replace(/(\d) (ms|s)\b/g, "$1\u00a0$2");
-  return text.charAt(0).toUpperCase() + rest + (/[.:]$/.test(text) ? "" : ".");
+  // A name such as mlx5_0 keeps its spelling.
+  const first = /^[a-z]+[\d_]/.test(text) ? text.charAt(0) : text.charAt(0).toUpperCase();
+  return first + rest + (/[.:]$/.test(text) ? "" : ".");
 }
 
 export const gpuName = (gpu) => gpu.name?.replace(/^NVIDIA /, "") || "Unknown GPU";
@@ -52,4 +84,10 @@ export function ranges(numbers) {
     else runs.push([number, number]);
   }
   return runs.map(([from, to]) => (from === to ? from : `${from}–${to}`)).join(", ");
+}
+
+/** "ranks 0–2, 5". `total` says how many there are where only some are listed. */
+export function rankNames(numbers, total = numbers.length) {
+  const rest = total > numbers.length ? ` and ${whole(total - numbers.length)} more` : "";
+  return `${total === 1 ? "rank" : "ranks"} ${ranges(numbers)}${rest}`;
 }

@@ -2,15 +2,12 @@
 
 import { chart, timeAxis } from "./chart.js";
 import { h } from "./dom.js";
-import { ABSENT, age, gib, gpuName, owner, sharedName, size, whole } from "./format.js";
+import { ABSENT, age, count, dotted, gib, gpuName, owner, ranges } from "./format.js";
+import { rankNames, sharedName, size, whole, words } from "./format.js";
 import { gpuDetails } from "./gpu-details.js";
-import { status } from "./marks.js";
-
-const HEALTH = {
-  ok: ["ok", "OK"],
-  degraded: ["warning", "Degraded"],
-  failed: ["critical", "Failed"],
-};
+import { prose, status } from "./marks.js";
+import { HEALTH } from "./states.js";
+import { fold } from "./view.js";
 
 const READINGS = [
   {
@@ -73,47 +70,81 @@ export function gpuSection(feed, tenants) {
 }
 
 function gpuRow(gpu, feed, axis, tenants) {
+  const id = gpu.uuid ?? gpu.pci_bus_id ?? gpu.index;
+  const details = fold(`gpu ${id}`);
   const blame = tenants.find((tenant) => tenant.blame)?.blame;
-  const readings =
-    gpu.nvml_status === "Available"
-      ? READINGS.map((reading) => readingCell(gpu, reading, feed.points, axis))
-      : h("p.outage", `No readings: ${gpu.nvml_reason}.`);
+  const isDown = gpu.nvml_status !== "Available";
+  const level = gpu.health?.state === "failed" ? "critical" : blame;
   return h(
-    "details.gpu",
-    { class: blame && `culprit ${blame}` },
-    h("summary", identity(gpu, tenants, !sharedName(feed.snapshot.devices)), readings, health(gpu)),
-    gpuDetails(gpu, feed.now),
+    "div.gpu",
+    { key: id, class: [blame && "culprit", level && `marked ${level}`].filter(Boolean).join(" ") },
+    h(
+      "div.row",
+      { onclick: details.toggle },
+      identity(gpu, feed, tenants, details.open),
+      READINGS.map((reading) => readingCell(gpu, reading, feed.points, axis)),
+      health(gpu),
+      isDown && h("p.outage", prose(`No readings: ${gpu.nvml_reason}.`)),
+    ),
+    details.open && gpuDetails(gpu, tenants, feed.now),
   );
 }
 
-function identity(gpu, tenants, needsName) {
-  const owners = [...new Set(gpu.owners.map(owner))].join("; ");
-  const processes = gpu.processes?.length;
-  const use =
-    tenants.map(({ rank, blame }) => `rank ${rank}${blame ? ", the culprit" : ""}`).join("; ") ||
-    (processes != null && `${processes} ${processes === 1 ? "process" : "processes"}`);
+function identity(gpu, feed, tenants, isOpen) {
   // Another GPU may have taken the index of one that is down.
   const address = gpu.nvml_fault && gpu.pci_bus_id;
-  const subtitle = [address, needsName && gpuName(gpu), use].filter(Boolean).join(" · ");
+  const name = !sharedName(feed.snapshot.devices) && gpuName(gpu);
+  // The row takes the button's click.
+  const button = { "aria-label": `GPU ${gpu.index}`, "aria-expanded": String(isOpen) };
   return h(
     "div.identity",
-    h("span.index", { "aria-label": `GPU ${gpu.index}` }, gpu.index),
-    h("span.clip", { title: owners }, owners || (processes === 0 ? "No owner" : "Owner unknown")),
-    h("span.muted.clip", { title: subtitle }, subtitle),
+    h("button.index", button, gpu.index),
+    h("span", ownersOf(gpu, feed, tenants)),
+    h("span.muted", dotted(address, name, use(gpu, tenants, feed.snapshot.jobs.length > 1))),
   );
+}
+
+function ownersOf(gpu, feed, tenants) {
+  const named = (owners) => [...new Set(owners.map(owner))].filter(Boolean).join("; ");
+  if (named(gpu.owners)) return named(gpu.owners);
+  if (gpu.nvml_status === "Available") {
+    return gpu.processes?.length === 0 ? "No owner" : "Owner unknown";
+  }
+  const last = named([...(feed.lastOwners.get(gpu.uuid) ?? []), ...tenants.map((t) => t.owner)]);
+  return last ? `Last used by ${last}` : "Owner unknown";
+}
+
+function use({ processes }, tenants, needsJob) {
+  const running = tenants.filter(({ job }) => job.running);
+  const ofJob = (job) => {
+    const own = running.filter((tenant) => tenant.job === job);
+    const blamed = own.filter((tenant) => tenant.blame).map((tenant) => tenant.rank);
+    const ranks = rankNames(own.map((tenant) => tenant.rank));
+    const culprit = own.length === 1 ? ", the culprit" : `, to blame: ${ranges(blamed)}`;
+    return `${needsJob ? `${own[0].name} ` : ""}${ranks}${blamed.length ? culprit : ""}`;
+  };
+  if (running.length > 0) return [...new Set(running.map(({ job }) => job))].map(ofJob).join("; ");
+  return processes && count(processes.length, "process", "processes");
 }
 
 function readingCell(gpu, { name, key, describe, range, value, note }, points, axis) {
   const samples = points.map(({ time, devices }) => [time, devices.get(gpu.uuid)?.[key]]);
   const [low, limit] = range(gpu);
   const high = limit ?? Math.max(1, ...samples.map(([, reading]) => reading ?? 0));
-  const current = value?.(gpu) ?? h("b", gpu[key] == null ? ABSENT : describe(gpu[key]));
+  const current = gpu[key] == null ? h("b", ABSENT) : (value?.(gpu) ?? h("b", describe(gpu[key])));
   return h(
     "div.reading",
     { class: name.toLowerCase() },
     h("span.label", name),
     h("span.value", h("span", current), h("small.muted", note?.(gpu) || null)),
-    chart({ samples, axis, range: [low, high], label: name, describe }),
+    chart({
+      id: `${gpu.uuid} ${gpu.index} ${key}`,
+      label: `${name} of GPU ${gpu.index}`,
+      range: [low, high],
+      samples,
+      axis,
+      describe,
+    }),
   );
 }
 
@@ -122,8 +153,8 @@ function health(gpu) {
   const unjudged = gpu.nvml_fault ? ["critical", "No data"] : ["unknown", "Unknown"];
   const [level, label] = HEALTH[gpu.health?.state] ?? unjudged;
   const [first, ...others] = gpu.health?.reasons ?? [];
-  const why =
-    first && first.code.replaceAll("_", " ") + (others.length ? ` +${others.length}` : "");
+  const links = first?.links?.length > 0 ? `, link ${ranges(first.links)}` : "";
+  const why = first && words(first.code) + links + (others.length ? ` +${others.length}` : "");
   return h(
     "div.health",
     status(level, label),

@@ -1,204 +1,122 @@
-// A job: its verdict, where each rank's step goes, and its latencies.
+// A job's card. Its head says what is wrong, what that costs and what to do; the rest folds.
 
+import { accounts, figures, losses } from "./accounts.js";
 import { h } from "./dom.js";
-import { ABSENT, count, duration, percent, ranges, sentence } from "./format.js";
-import { status } from "./marks.js";
+import { evidence, stacks } from "./evidence.js";
+import { age, count, dotted, owner, percent, sentence } from "./format.js";
+import { prose, status } from "./marks.js";
+import { isCulprit, rankList } from "./ranks.js";
+import { byUrgency, isAlarm, stateOf } from "./states.js";
+import { fold } from "./view.js";
 
-/** Most urgent first, as in formatters.py. */
-export const STATES = {
-  hung: { label: "Hung", level: "critical" },
-  failed: { label: "Failed", level: "critical" },
-  straggler: { label: "Straggler", level: "warning" },
-  unknown: { label: "No verdict", level: "unknown" },
-  suspended: { label: "Suspended", level: "unknown" },
-  healthy: { label: "Healthy", level: "ok" },
-  starting: { label: "Starting", level: "unknown" },
-  cancelled: { label: "Cancelled", level: "unknown" },
-  finished: { label: "Finished", level: "ok" },
-};
-const PARTS = { dataloader: "Loader", compute: "Compute", collective: "Collectives" };
-const LATENCIES = {
-  step: "Step",
-  dataloader_wait: "Loader wait",
-  all_reduce: "All-reduce",
-  collective: "Any collective",
-  cuda_launch: "Kernel launch",
-};
-const RANKS_SHOWN = 16;
-const JOBS_OPEN = 2;
-const VISIBLE_SHARE = 0.005;
-const LABELLED_SHARE = 0.12;
+/** The name that its owner knows. */
+export const jobName = (job) => job.workload?.name || job.job_id;
 
-const showingAllRanks = new Set();
-
-const stateOf = (job) => STATES[job.verdict.state] ?? STATES.unknown;
-const isCulprit = (job, rank) => job.verdict.ranks.includes(rank.rank);
-
-export function byUrgency(jobs) {
-  const urgency = (job) => Object.values(STATES).indexOf(stateOf(job));
-  return [...jobs].sort((a, b) => b.running - a.running || urgency(a) - urgency(b));
+/** The name, with the id where another of these jobs has the same name. */
+export function distinctName(job, jobs) {
+  const isShared = jobs.some((other) => other !== job && jobName(other) === jobName(job));
+  return isShared ? job.job_id : jobName(job);
 }
 
-/** The ranks that hold a GPU, as {uuid, rank, blame}. A culprit's blame is its job's level. */
+/** The ranks that hold a GPU. A culprit's `blame` is its job's level. */
 export function tenants(jobs) {
   const tenant = (job, rank) => ({
+    job,
+    name: distinctName(job, jobs),
     uuid: rank.uuid,
     rank: rank.rank,
-    blame: isCulprit(job, rank) && stateOf(job).level,
+    pid: rank.pid,
+    owner: rank.owner ?? {},
+    blame: job.running && isCulprit(job, rank) && stateOf(job).level,
   });
-  const running = jobs.filter((job) => job.running);
-  return running.flatMap((job) =>
+  return jobs.flatMap((job) =>
     job.ranks.filter((rank) => rank.uuid).map((rank) => tenant(job, rank)),
   );
 }
 
-export function jobCard(job, position, redraw) {
+/** At most one job is open at first, so that no alarm is pushed off the screen by another's ranks. */
+export function jobCards(feed) {
+  const jobs = byUrgency(feed.snapshot.jobs);
+  const alarms = jobs.filter((job) => isAlarm(stateOf(job)));
+  const candidates = alarms.length > 0 ? alarms : jobs.filter((job) => job.running);
+  const lone = candidates.length === 1 && candidates[0];
+  return h(
+    "div.jobs",
+    jobs.map((job) => jobCard(job, job === lone, feed)),
+  );
+}
+
+function jobCard(job, opensByDefault, feed) {
   const { label, level } = stateOf(job);
-  const { summary, lost_ratio } = job.verdict;
-  const facts = [
+  const details = fold(`job ${job.job_id}`, opensByDefault);
+  const facts = dotted(
+    identifiers(job, job.ranks[0]?.owner),
     count(job.world_size, "rank"),
     job.ranks.length < job.world_size && `${job.ranks.length} on this node`,
-    !job.running && "ended",
-    lost_ratio >= 0.005 && `losing ${percent(lost_ratio)} of its GPU time`,
-  ];
-  const open = position < JOBS_OPEN && job.verdict.state !== "finished";
+    !job.running && job.ended_at_unix_ms && `ended ${age(feed.now - job.ended_at_unix_ms)} ago`,
+  );
   return h(
-    "details.card.job",
-    { class: level, open: open && "" },
+    "section.card.job",
+    { key: job.job_id, class: job.running ? level : `${level} ended` },
     h(
-      "summary.verdict",
+      "header.verdict",
       h(
         "div.about",
-        status(level, label),
-        h("h2", job.job_id),
-        h("span.muted", facts.filter(Boolean).join(" · ")),
+        status(level, feed.stale && job.running ? `Last seen: ${label}` : label),
+        h("h2", jobName(job)),
+        h("span.muted", facts),
+        details.button("Details"),
       ),
-      h("p.summary", sentence(summary)),
+      h("p.summary", prose(sentence(job.verdict.summary))),
+      answers(job),
     ),
-    h("div.job-body", rankList(job, redraw), evidence(job)),
-    latencies(job),
+    details.open && jobBody(job),
   );
 }
 
-function rankList(job, redraw) {
-  const culpritsFirst = [...job.ranks].sort((a, b) => isCulprit(job, b) - isCulprit(job, a));
-  const shown = new Set(
-    culpritsFirst.slice(0, showingAllRanks.has(job.job_id) ? Infinity : RANKS_SHOWN),
-  );
-  const longestStep = Math.max(...job.ranks.map((rank) => rank.step?.mean_ms ?? 0));
-  const legend = Object.entries(PARTS).map(([part, name]) => h("span", h(`i.${part}`), name));
-  const onclick = () => {
-    showingAllRanks.add(job.job_id);
-    redraw();
-  };
-  return h(
-    "div.ranks",
-    h(
-      "div.columns",
-      h("span", "Where a step goes"),
-      h("div.legend", legend),
-      h("span.number", "Step"),
-      h("span.number", job.running && job.verdict.state !== "hung" ? "Late by" : "State"),
-    ),
-    job.ranks.filter((rank) => shown.has(rank)).map((rank) => rankRow(job, rank, longestStep)),
-    shown.size < job.ranks.length && h("button", { onclick }, `Show all ${job.ranks.length} ranks`),
-    job.ranks.length < job.world_size &&
-      h("p.muted", "For the ranks on other nodes, run ", h("code", "gpuvitals why"), "."),
-  );
+/** Whose it is, and the ids that the scheduler and `gpuvitals why` take. Each is said once. */
+export function identifiers(job, holder) {
+  const { kind, id, user, account } = job.workload ?? {};
+  const who = user || holder?.namespace || owner(holder ?? {});
+  const isSaid = !id || job.job_id.includes(id) || id.endsWith(`/${jobName(job)}`);
+  const parts = new Set([who, account, !isSaid && `${kind} ${id}`, job.job_id]);
+  parts.delete(jobName(job));
+  return dotted(...parts);
 }
 
-function rankRow(job, rank, longestStep) {
-  const culprit = isCulprit(job, rank);
-  const { level } = stateOf(job);
-  const place = rank.gpu == null ? `pid ${rank.pid}` : `GPU ${rank.gpu}`;
-  const note = standing(job, rank);
-  return h(
-    "div.rank",
-    { class: culprit && "culprit", title: `pid ${rank.pid}, ${count(rank.steps, "step")}` },
-    h("span.name", h("b", `Rank ${rank.rank}`), h("span.muted.clip", place)),
-    h("div.split", stepBar(rank, longestStep)),
-    h("span.number", duration(rank.step?.mean_ms)),
-    h("span.number", culprit ? status(level, note) : h("span.muted", note)),
-  );
+export function answers(job) {
+  const { location, advice } = job.verdict;
+  const rows = [
+    ["Cost", cost(job)],
+    ["Where", location && place(location)],
+    ["Try", advice && prose(advice)],
+  ].filter(([, answer]) => answer);
+  const row = ([name, answer]) => h("div", { key: name }, h("dt", name), h("dd", answer));
+  return rows.length > 0 && h("dl.answers", rows.map(row));
 }
 
-/** How late a rank is or, when it is not moving, what it is doing. */
-function standing(job, rank) {
-  if (rank.process_state !== "running") return rank.process_state;
-  if (job.verdict.state === "hung") {
-    if (isCulprit(job, rank)) return "stuck";
-    // A rank that waits for an asynchronous collective is in no phase of its own.
-    return rank.phase === "compute" && job.verdict.ranks.length > 0 ? "waiting" : rank.phase;
-  }
-  return rank.lateness_seconds == null ? ABSENT : lateness(rank.lateness_seconds * 1000);
-}
-
-// Below a millisecond it is noise, and in microseconds it would look like the larger number.
-const lateness = (ms) => (ms < 1 ? `${ms.toFixed(1)} ms` : duration(ms));
-
-function stepBar({ breakdown, step }, longestStep) {
-  if (!breakdown) return h("span.muted", "No step in the window");
-  const parts = Object.keys(PARTS).filter((part) => breakdown[part] != null);
-  const describe = (part) => `${PARTS[part]} ${percent(breakdown[part])}`;
-  const segment = (part) =>
-    h(
-      `span.${part}`,
-      { "--share": breakdown[part] * 100, title: describe(part) },
-      breakdown[part] >= LABELLED_SHARE && h("em", percent(breakdown[part])),
-    );
-  const length = step?.mean_ms ? step.mean_ms / longestStep : 1;
-  const attributes = {
-    "--length": `${length * 100}%`,
-    role: "img",
-    "aria-label": parts.map(describe).join(", "),
-  };
-  return h(
-    "div.bar",
-    attributes,
-    parts.filter((part) => breakdown[part] >= VISIBLE_SHARE).map(segment),
-  );
-}
-
-function evidence({ verdict, missing }) {
-  const gaps = missing.map(({ ranks, address, reason, remedy }) => {
-    const who = `${ranks.length === 1 ? "Rank" : "Ranks"} ${ranges(ranks)}${address ? ` at ${address}` : ""}`;
-    return h("li", `${who}: ${reason}. ${sentence(remedy)}`);
-  });
-  const frames = verdict.stack.map(
-    ({ file, line, function: name }) => `${file}:${line} in ${name}`,
-  );
-  const blocks = [
-    verdict.evidence.length > 0 &&
-      h(
-        "div",
-        h("h3", "Evidence"),
-        h(
-          "ul",
-          verdict.evidence.map((line) =>
-            h("li", { class: line.endsWith(":") && "lead" }, sentence(line)),
-          ),
-        ),
-      ),
-    frames.length > 0 &&
-      h("div", h("h3", "Python stack, innermost first"), h("pre.stack", frames.join("\n"))),
-    gaps.length > 0 && h("div", h("h3", "Out of sight"), h("ul", gaps)),
+function cost({ running, ranks, world_size, verdict: { lost_ratio } }) {
+  if (!running || !(lost_ratio >= 0.005)) return null;
+  const gpus = new Set(ranks.map((rank) => rank.uuid).filter(Boolean));
+  const lost = (lost_ratio * world_size).toLocaleString("en-US", { maximumFractionDigits: 1 });
+  const hasOwnGpus = world_size > 1 && gpus.size === ranks.length;
+  return [
+    h("b", percent(lost_ratio)),
+    " of its time",
+    hasOwnGpus && `, or ${lost} of ${count(world_size, "GPU")}`,
   ];
-  return blocks.some(Boolean) && h("aside", blocks);
 }
 
-function latencies(job) {
-  const method = job.ranks.find((rank) => rank.cuda_launch_method)?.cuda_launch_method;
-  const quantile = (latency, name) => h("span", `${name} ${duration(latency[`${name}_ms`])}`);
-  const tile = ([key, name]) =>
-    h(
-      "div",
-      { title: `${count(job[key]?.samples ?? 0, "sample")} in the window` },
-      h("dt", name, key === "cuda_launch" && method && ` (${method})`),
-      h("dd.median", h("b", duration(job[key]?.p50_ms)), job[key] && h("span.muted", " p50")),
-      h(
-        "dd.tail.muted",
-        job[key] ? ["p90", "p99"].map((tail) => quantile(job[key], tail)) : "no samples",
-      ),
-    );
-  return h("dl.latencies", Object.entries(LATENCIES).map(tile));
+const place = ({ file, line, function: name }) =>
+  h("code", { title: `${file}:${line}` }, `${name} (${file.split("/").at(-1)}:${line})`);
+
+function jobBody(job) {
+  const side = [evidence(job), losses(job)];
+  const more = fold(`accounts ${job.job_id}`);
+  return [
+    h("div.job-body", rankList(job), side.some(Boolean) && h("aside", side)),
+    stacks(job),
+    h("div.job-foot", figures(job), more.button("Time and latencies")),
+    more.open && accounts(job),
+  ];
 }

@@ -69,9 +69,11 @@ function controls(id) {
     onpointerdown: point,
     onpointermove: point,
     // A finger leaves as it lifts, so its readout stays until the focus moves on.
-    onpointerleave: (event) => void (event.pointerType === "mouse" && leave()),
+    onpointerleave: (event) => {
+      if (event.pointerType === "mouse") leave();
+    },
     onpointercancel: leave,
-    onfocus: () => void (cursor?.id === id || move(1)),
+    onfocus: () => move(cursor?.id === id ? cursor.share : 1),
     onblur: leave,
     onclick: (event) => event.stopPropagation(),
     onkeydown: (event) => {

@@ -99,13 +99,13 @@ function identity(gpu, feed, tenants, isOpen) {
   return h(
     "div.identity",
     h("button.index", button, gpu.index),
-    h("span", ownersOf(gpu, feed, tenants)),
+    h("span.owners", ownersOf(gpu, feed, tenants)),
     h("span.muted", dotted(address, name, use(gpu, tenants, feed.snapshot.jobs.length > 1))),
   );
 }
 
 function ownersOf(gpu, feed, tenants) {
-  const named = (owners) => [...new Set(owners.map(owner))].filter(Boolean).join("; ");
+  const named = (owners) => [...new Set(owners.map(owner))].filter(Boolean).join("\n");
   if (named(gpu.owners)) return named(gpu.owners);
   if (gpu.nvml_status === "Available") {
     return gpu.processes?.length === 0 ? "No owner" : "Owner unknown";

@@ -39,7 +39,7 @@ export function portSection({ rdma_ports: ports, health }) {
   if (ports.length === 0) return null;
   const faults = ports.map((port) => health.reasons.find((r) => r.component === portName(port)));
   const faulty = faults.filter(Boolean).length;
-  const details = fold("ports", faulty > 0);
+  const details = fold("ports");
   const headings = ["Port", "State", "GPUs", "Errors", "Drops", "Gb/s"];
   const rows = ports.map((port, position) => portRow(port, faults[position]));
   return h(

@@ -100,7 +100,8 @@ function timeline({ timeline: periods, timeline_omitted: omitted, started_at_uni
     status(stateOf(period).level, stateOf(period).label),
     prose(sentence(period.verdict.summary)),
     span(Math.max(0, period.from_unix_ms - start) / 1000),
-    span((period.until_unix_ms - period.from_unix_ms) / 1000),
+    period.until_unix_ms > period.from_unix_ms &&
+      span((period.until_unix_ms - period.from_unix_ms) / 1000),
   ];
   return h(
     "div.timeline",

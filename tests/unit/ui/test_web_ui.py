@@ -1,26 +1,24 @@
-"""The live page in headless Chromium."""
+"""The web UI in headless Chromium: what it shows first, and how it follows its exporter."""
 
 import http.client
+import os
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
 
 from gpuvitals.demo.job import STRAGGLER
 from tests.support.certificates import Authority, password_hash, write_yaml
-from tests.support.exporter import Exporter
+from tests.support.exporter import GPUVITALS, Exporter, fetch, isolated_env
 from tests.support.standin import StandIn
+from tests.support.tools import RANK_PROCESS, free_port
 from tests.support.waiting import eventually
 from tests.unit.ui.doubles import HOSTILE, Proxy, Scripted, stalled, with_hostile_names, with_ranks
+from tests.unit.ui.pages import LIVE, PHONE, fits_the_screen, style, text
 
 pytestmark = pytest.mark.slow
-
-PHONE = {"viewport": {"width": 360, "height": 740}}
-LIVE = ".masthead .status.ok"
-
-
-def style(page, selector, name):
-    script = "(node, name) => getComputedStyle(node)[name]"
-    return page.locator(selector).first.evaluate(script, name)
 
 
 def brightness(colour):
@@ -33,14 +31,9 @@ def collect_frames(page, frames):
     page.on("websocket", lambda socket: socket.on("framereceived", lambda f: frames.append(f)))
 
 
-def fits_the_screen(page):
-    """Cards hide what overflows them, so each is asked as well."""
-    boxes = page.locator("html, .card")
-    return boxes.evaluate_all("all => all.every(box => box.scrollWidth <= box.clientWidth)")
-
-
 def test_the_culprit_is_on_the_first_screen_and_marked_on_its_rank_and_gpu(demo, snapshot, visit):
     page = visit(demo.url)
+    assert "decode_image" in page.locator(".answers").first.inner_text()
     assert f"Rank {STRAGGLER} " in page.inner_text(".summary")
     assert "DataLoader" in page.inner_text(".summary")
     assert page.locator(".rank.culprit b").all_inner_texts() == [f"Rank {STRAGGLER}"]
@@ -67,9 +60,9 @@ def test_numbers_are_those_of_the_snapshot_and_a_missing_one_is_a_dash(demo, sna
         values = gpu.locator(".reading b").all_inner_texts()
         assert values == ["10.0", "0%", "312 W", "\N{EN DASH}"]
         assert "CUDA free 69.0 GiB" in gpu.inner_text()
-        assert "All-reduce 12 ms p50 p90 250 µs p99 3.1 s" in " ".join(
-            page.inner_text(".latencies").split()
-        )
+        page.get_by_role("button", name="Time and latencies").click()
+        page.wait_for_selector(".latencies")
+        assert "All-reduce 12 ms 250 µs 3.1 s" in text(page, ".latencies")
         widths = [part.bounding_box()["width"] for part in rank.locator(".bar > span").all()]
         assert [w / sum(widths) for w in widths] == pytest.approx([0.25, 0.5, 0.25], abs=0.01)
 
@@ -91,19 +84,19 @@ def test_behind_a_prefix_it_stays_there_shows_an_outage_and_reconnects(demo, vis
 
     with Proxy(demo) as proxy:
         page = visit(f"{proxy.url}/gpu/", listen)
-        page.locator(".gpu summary").first.click()
+        page.locator(".identity").first.click()
         eventually(lambda: page.title() and len(frames) >= 2)
 
         proxy.up = False
         page.wait_for_selector(".stale .banner:has-text('status 502')")
         assert "s old" in page.inner_text(".banner")
-        assert style(page, "main", "filter") == "grayscale(1)"
+        assert style(page, ".gpus", "filter") == "grayscale(1)"
 
         frames.clear()
         proxy.up = True
         page.wait_for_selector(LIVE)
         eventually(lambda: page.title() and frames)
-        assert page.locator(".gpu[open]").count() == 1
+        assert page.locator(".more").count() == 1
     assert all(url.startswith(f"{proxy.url}/gpu/") for url in requests)
 
 
@@ -131,7 +124,41 @@ def test_a_stalled_exporter_looks_old_at_once(demo, snapshot, visit):
         server.snapshot = stalled(snapshot, 3 * 3600)
         page = visit(server.url)
         assert "3 h old" in page.inner_text(".banner")
+        assert "The exporter answers, but" in page.inner_text(".banner")
         assert "No training job" not in page.inner_text("main")
+
+
+def test_a_frozen_exporter_is_not_said_to_answer(visit):
+    with Exporter("--sample.interval=200ms", command="demo") as exporter:
+        frames = []
+        page = visit(exporter.url, lambda page: collect_frames(page, frames))
+        eventually(lambda: page.title() and frames)
+        exporter.process.send_signal(signal.SIGSTOP)
+        try:
+            assert "fallen silent" in page.inner_text(".banner")
+            assert text(page, ".job .about .status").startswith("Last seen: ")
+            assert page.get_by_role("status").text_content().startswith("Not live")
+        finally:
+            exporter.process.send_signal(signal.SIGCONT)
+        page.wait_for_selector(LIVE)
+
+
+def test_when_run_ends_its_last_verdict_stays_readable_under_no_alarm(tmp_path, visit):
+    address = f"127.0.0.1:{free_port()}"
+    env = os.environ | isolated_env(tmp_path) | StandIn(tmp_path, gpus=0).env
+    command = [*GPUVITALS, "run", f"--web.listen-address={address}", "--", sys.executable]
+    with subprocess.Popen([*command, RANK_PROCESS, "job"], env=env, stdin=subprocess.PIPE) as run:
+        eventually(lambda: fetch(f"http://{address}/ready"))
+        frames = []
+        page = visit(f"http://{address}", lambda page: collect_frames(page, frames))
+        page.wait_for_selector(".job")
+        eventually(lambda: page.title() and frames)
+    assert run.returncode == 0
+    assert "gpuvitals report" in page.inner_text(".banner")
+    assert page.title().startswith("Finished")
+    assert not page.locator(".critical").count()
+    for selector in ("main", ".job"):
+        assert (style(page, selector, "opacity"), style(page, selector, "filter")) == ("1", "none")
 
 
 def test_a_wrong_clock_in_the_browser_does_not_make_data_old(demo, visit):
@@ -146,7 +173,7 @@ def test_without_a_websocket_it_polls_and_a_big_job_still_shows_its_culprit(demo
         hung["jobs"][0]["ranks"][0]["phase"] = "compute"
         server.snapshot = hung
         page.wait_for_selector(".rank.culprit:has-text('Rank 70'):has-text('stuck')")
-        assert page.locator(".rank").count() == 16
+        assert page.locator(".rank").count() == 8
         assert page.locator(".rank").first.inner_text().endswith("waiting")
         page.get_by_role("button", name="Show all 72 ranks").click()
         eventually(lambda: page.locator(".rank").count() == 72)
@@ -155,7 +182,7 @@ def test_without_a_websocket_it_polls_and_a_big_job_still_shows_its_culprit(demo
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_it_reads_on_a_phone_and_without_colour(demo, snapshot, visit, scheme):
     page = visit(demo.url, color_scheme=scheme, **PHONE)
-    page.locator(".gpu summary").first.click()
+    page.locator(".identity").first.click()
     assert fits_the_screen(page)
     assert (brightness(style(page, "body", "backgroundColor")) < 128) == (scheme == "dark")
     compute, collective = (style(page, c, "backgroundColor") for c in (".compute", ".collective"))
@@ -167,10 +194,11 @@ def test_it_reads_on_a_phone_and_without_colour(demo, snapshot, visit, scheme):
 def test_hostile_names_stay_text(demo, snapshot, visit):
     with Scripted(demo, with_hostile_names(snapshot)) as server:
         page = visit(server.url, **PHONE)  # Served with no policy, so only the code protects it.
-        page.locator(".gpu summary").first.click()
+        page.locator(".identity").first.click()
+        page.wait_for_selector(".more")
         for selector in (
             ".host",
-            ".job h2",
+            ".job .about",
             ".summary",
             "aside li",
             ".stack",
@@ -180,32 +208,6 @@ def test_hostile_names_stay_text(demo, snapshot, visit):
             assert HOSTILE in page.locator(selector).first.text_content()
         assert page.locator("img").count() == 1
         assert fits_the_screen(page)
-
-
-def test_a_lost_gpu_says_why_and_shows_no_numbers(tmp_path, visit):
-    driver = StandIn(tmp_path, gpus=2)
-    driver.set(0, name="<b>H100</b>")
-    with Exporter("--cuda.memory=off", "--sample.timeout=1m", env=driver.env) as exporter:
-        page = visit(exporter.url)
-        page.wait_for_selector(".identity:has-text('<b>H100</b>')")
-        assert "gpuvitals run -- torchrun" in page.inner_text(".empty")
-        driver.fault("*", gpu=1, error=15)
-        lost = page.wait_for_selector(".gpu:has-text('fallen off the bus'):has(.outage)")
-        assert "Failed" in lost.inner_text()
-        assert driver.gpus[1].pci_bus_id in lost.inner_text()
-        assert not lost.query_selector(".reading")
-
-
-@pytest.mark.parametrize(
-    ("error", "heading"), [(9, "driver is not available"), (0, "driver reports no GPU")]
-)
-def test_with_no_driver_or_no_gpu_it_says_what_to_do(tmp_path, visit, error, heading):
-    driver = StandIn(tmp_path, gpus=0)
-    driver.fault("nvmlInit", error=error)
-    with Exporter("--cuda.memory=off", "--sample.timeout=1m", env=driver.env) as exporter:
-        lesson = visit(exporter.url).wait_for_selector(f".empty:has-text('{heading}')").inner_text()
-    assert "gpuvitals doctor" in lesson
-    assert "gpuvitals demo" in lesson
 
 
 def test_only_its_own_files_are_served_and_under_a_strict_policy(demo):

@@ -53,13 +53,17 @@ class SimulatedNode:
 
     def sample(self) -> tuple[Driver, tuple[Device, ...]]:
         age = time.monotonic() - self._started
-        devices = [self._device(index, age) for index in range(GPUS)]
+        devices = self.devices_at(age)
         xids = []
         if age >= self._next_xid:
             self._next_xid = age + _XID_EVERY
             xids.append(XidReport("nvml", simulated_uuid(XID_GPU), _XID, age, age, time.time()))
         driver = Driver(AVAILABLE, "simulated", "simulated", "simulated")
         return self._assessor.assess(driver, devices, xids)
+
+    def devices_at(self, age: float) -> list[Device]:
+        """The GPUs at `age` seconds after the start, before their health is judged."""
+        return [self._device(index, age) for index in range(GPUS)]
 
     def close(self) -> None:
         self._assessor.close()

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -75,6 +76,8 @@ class Sampler:
         self._first_wait_for_jobs = settings.sample_timeout / 2
         self._ready = threading.Event()
         self._closing = threading.Event()
+        self._wake = threading.Event()
+        self._requests: list[Future[None]] = []
         self._thread = threading.Thread(target=self._run, name="gpuvitals-sampler", daemon=True)
 
     def __enter__(self) -> "Sampler":
@@ -89,8 +92,17 @@ class Sampler:
 
     def close(self) -> None:
         self._closing.set()
+        self._wake.set()
         if self._thread.is_alive():
             self._thread.join(_SECONDS_TO_CLOSE)
+
+    def sample_now(self) -> Future[None]:
+        """Done once a sample that began after this call is the latest."""
+        request: Future[None] = Future()
+        request.set_running_or_notify_cancel()
+        self._requests.append(request)
+        self._wake.set()
+        return request
 
     def subscribe(self, callback: Callable[[Snapshot], None]) -> None:
         """Calls back with each new snapshot, on the sampler's thread."""
@@ -117,15 +129,20 @@ class Sampler:
     def _run(self) -> None:
         due = time.monotonic()
         while not self._closing.is_set():
+            requests = [self._requests.pop() for _ in range(len(self._requests))]
             snapshot = self._take()
             self._published = snapshot, time.monotonic()
             if not self.ready and not self._still_pending(snapshot):
                 self._ready.set()
             for callback in self._subscribers:
                 self._stage("subscriber", None, callback, snapshot)
+            for request in requests:
+                request.set_result(None)
             interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
             due = max(due + interval, time.monotonic())
-            self._closing.wait(due - time.monotonic())
+            if self._wake.wait(due - time.monotonic()):
+                self._wake.clear()
+                due = time.monotonic()
         jobs_are_idle = self._jobs_thread.close(_SECONDS_TO_CLOSE / 2)
         reports, jobs = (self._reports, self._jobs) if jobs_are_idle else (None, None)
         sources = reports, self._cuda, self._devices, self._node, jobs, self._owners

@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
 
 from gpuvitals import __version__
@@ -17,6 +17,7 @@ from gpuvitals.http.server.rendering import Renderings
 from gpuvitals.http.server.routes import Routes
 from gpuvitals.http.server.websocket import SnapshotFeed
 from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.addresses import Address
 
@@ -25,6 +26,7 @@ _log = logging.getLogger(__name__)
 # While one thread computes, another waits this long after each system call. Python's 5 ms would
 # add up to seconds for a sample.
 _SWITCH_INTERVAL = 0.001
+_SECONDS_FOR_LAST_SAMPLE = 1.5
 
 
 def serve(
@@ -32,8 +34,12 @@ def serve(
     sampler: Sampler,
     bind: Callable[[Address], socket.socket] = bind,
     stop_signals: Collection[int] = (signal.SIGTERM, signal.SIGINT),
+    past: Iterable[Snapshot] = (),
 ) -> None:
-    """Starts the sampler, and closes it at the end. Raises UsageError if it cannot listen."""
+    """Starts the sampler, and closes it at the end. Raises UsageError if it cannot listen.
+
+    `past` fills the web UI's charts for the time before the first sample.
+    """
     security = None
     if settings.web_config_file is not None:
         from gpuvitals.http.server.security import WebSecurity
@@ -46,7 +52,7 @@ def serve(
     context = security.ssl_context if security else None
     renderings = Renderings(settings, lambda: sampler.latest)
     feed = SnapshotFeed(lambda: renderings.served_body(JSON), settings.allowed_origins)
-    server = HttpServer(Routes(settings, sampler, renderings).handle, feed, security)
+    server = HttpServer(Routes(settings, sampler, renderings, past).handle, feed, security)
     with ExitStack() as stack:
         sockets = [stack.enter_context(bind(address)) for address in settings.listen_addresses]
         stack.enter_context(sampler)
@@ -84,7 +90,16 @@ async def _run(
         _log.warning("all data is simulated: nothing here was measured on this machine")
     await stopping.wait()
     _log.info("stopping")
+    if feed.clients:
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(_push_last_sample(sampler, feed), _SECONDS_FOR_LAST_SAMPLE)
     for number in stop_signals:  # The loop would close its wakeup socket before it did this.
         loop.remove_signal_handler(number)
     for task in accepting:
         task.cancel()
+
+
+async def _push_last_sample(sampler: Sampler, feed: SnapshotFeed) -> None:
+    """The exporter of `run` stops right after its job, before a sample has shown how that ended."""
+    await asyncio.wrap_future(sampler.sample_now())
+    await feed.flush()

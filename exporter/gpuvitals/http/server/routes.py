@@ -1,5 +1,7 @@
 """What each path answers. All routes are read-only."""
 
+from collections.abc import Iterable
+
 from gpuvitals.http.server.job_routes import JobRoutes
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
 from gpuvitals.http.server.negotiation import accepts_gzip, metrics_format
@@ -8,16 +10,23 @@ from gpuvitals.http.server.report_routes import ReportRoutes
 from gpuvitals.http.server.web_ui import WebUiRoutes
 from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.sampler import Sampler
+from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 
 
 class Routes:
-    def __init__(self, settings: Settings, sampler: Sampler, renderings: Renderings) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        sampler: Sampler,
+        renderings: Renderings,
+        past: Iterable[Snapshot] = (),
+    ) -> None:
         self._sampler = sampler
         self._renderings = renderings
         self._jobs = JobRoutes(settings, lambda: sampler.latest)
         self._reports = ReportRoutes(settings)
-        self._web_ui = WebUiRoutes(settings, sampler)
+        self._web_ui = WebUiRoutes(sampler, past)
 
     async def handle(self, request: Request) -> Response:
         match request.path:

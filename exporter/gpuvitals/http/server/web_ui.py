@@ -13,8 +13,10 @@ from gpuvitals.json_api.records import encode
 from gpuvitals.ui import web
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from gpuvitals.sampling.sampler import Sampler
-    from gpuvitals.settings import Settings
+    from gpuvitals.sampling.snapshot import Snapshot
 
 _FOLDER = os.path.join(os.path.dirname(web.__file__), "static")
 _CONTENT_TYPES = {
@@ -31,8 +33,10 @@ _POLICY = (
 
 
 class WebUiRoutes:
-    def __init__(self, settings: Settings, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, past: Iterable[Snapshot]) -> None:
         self._history = History()
+        for snapshot in past:
+            self._history.record(snapshot)
         sampler.subscribe(self._history.record)
 
     async def handle(self, request: Request) -> Response | None:

@@ -75,6 +75,18 @@ class SnapshotFeed:
         if self.clients and (self._pushing is None or self._pushing.done()):
             self._pushing = asyncio.create_task(self._send_latest(self.clients.values()))
 
+    async def flush(self) -> None:
+        """Sends the latest snapshot, and waits until every client has taken it."""
+        await self._until_sent()
+        await self._send_latest(self.clients.values())
+        await self._until_sent()
+
+    async def _until_sent(self) -> None:
+        if self._pushing:
+            await asyncio.wait([self._pushing])
+        if sending := [client.sending for client in self.clients.values() if client.sending]:
+            await asyncio.wait(sending)
+
     async def serve(self, request: Request, connection: Connection) -> Response | None:
         """A refusal, or None once the client has left."""
         from wsproto import ConnectionType, WSConnection, events

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpuvitals.cli.flags import add_flags, settings_from
 from gpuvitals.demo.assembly import demo_sampler, replay_sampler
+from gpuvitals.demo.past import simulated_past
 from gpuvitals.http.server.app import serve
 from gpuvitals.util import logs
 
@@ -22,5 +23,6 @@ def run(args: argparse.Namespace) -> int:
         serve(settings, replay_sampler(settings, args.replay))
         return 0
     with tempfile.TemporaryDirectory(prefix="gpuvitals-demo-") as folder:
-        serve(replace(settings, state_dir=folder, keeps_state=True), demo_sampler(settings, folder))
+        keeping = replace(settings, state_dir=folder, keeps_state=True)
+        serve(keeping, demo_sampler(settings, folder), past=simulated_past(settings))
     return 0

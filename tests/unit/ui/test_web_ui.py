@@ -67,12 +67,11 @@ def test_numbers_are_those_of_the_snapshot_and_a_missing_one_is_a_dash(demo, sna
         assert [w / sum(widths) for w in widths] == pytest.approx([0.25, 0.5, 0.25], abs=0.01)
 
 
-def test_charts_are_filled_from_the_time_before_the_page_opened(demo, visit):
-    eventually(lambda: len(demo.json("/history")["times_ms"]) >= 6)
-    with Scripted(demo, demo.json()) as server:
-        server.sampling = False  # So the page itself can add at most one point.
-        line = visit(server.url).locator(".chart .line").first.get_attribute("d")
-    assert line.count("L") + line.count("M") >= 6
+def test_charts_are_filled_from_before_the_page_opened_and_the_demo_started(demo, visit):
+    history = demo.json("/history")
+    assert history["now_ms"] - history["times_ms"][0] > 280_000
+    line = visit(demo.url).locator(".power .line").first.get_attribute("d")
+    assert line.count("L") > 100
 
 
 def test_behind_a_prefix_it_stays_there_shows_an_outage_and_reconnects(demo, visit):

@@ -1,6 +1,5 @@
 """Many nodes in one process: real coordinators and routes, with requests passed by hand."""
 
-import json
 import time
 from collections import Counter
 from types import SimpleNamespace
@@ -90,4 +89,4 @@ class SimulatedCluster:
         job = SimpleNamespace(job_id="job", view=self.views[index])
         body = peer_response(job, Request("GET", url.path, dict(parse_qsl(url.query)))).body
         self.bytes += len(body)
-        return self.tamper(index, json.loads(body))
+        return self.tamper(index, limits["parse"](body))

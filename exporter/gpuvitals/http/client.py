@@ -94,6 +94,7 @@ class Client:
         allow_loopback: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
         max_bytes: int = DEFAULT_MAX_BYTES,
+        parse: Callable[[bytes], Any] = msgspec.json.decode,
     ) -> Any:
         """Blocks for the JSON at `path` of an untrusted `host:port`."""
         try:
@@ -108,7 +109,7 @@ class Client:
                 raise FetchError("forbidden", f"{endpoint.authority} is {objection}")
             return any(ip in network for network in self._peers_allow)
 
-        return self._fetch(endpoint, path, vet, timeout, max_bytes)
+        return self._fetch(endpoint, path, vet, timeout, max_bytes, parse)
 
     def _fetch(
         self,
@@ -117,6 +118,7 @@ class Client:
         vet: Callable[[IPAddress], bool],
         timeout: float,
         max_bytes: int,
+        parse: Callable[[bytes], Any] = msgspec.json.decode,
     ) -> Any:
         """`vet` tells whether an address may get credentials, and raises if it may get nothing."""
         exchange = Exchange(endpoint.prefix + path, timeout, max_bytes)
@@ -127,7 +129,7 @@ class Client:
             status, body, trusted = self._ask_first(endpoint, trust, exchange)
             if status != 200:
                 raise self._status_error(endpoint, status, trusted)
-            return msgspec.json.decode(body)
+            return parse(body)
         except (TimeoutError, concurrent.futures.TimeoutError):
             raise FetchError("timeout", f"{endpoint} did not answer within {timeout:g} s") from None
         except OSError as error:

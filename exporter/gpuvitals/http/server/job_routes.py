@@ -82,14 +82,24 @@ class JobRoutes:
 
 
 def peer_response(job: Job, request: Request) -> Response:
-    from gpuvitals.jobs.peers import report
+    from gpuvitals.jobs.peers import relayed, report
 
     view = job.view
     text = request.query.get("rank", "")
     asker = int(text) if text.isdecimal() and len(text) < 10 else None
     asking = next((node.ranks for node in view.nodes if asker in node.ranks), ())
+    for_section = False
+    if "section" in request.query:
+        if section := next((s for s in view.sections if asker in s.relay.ranks), None):
+            asking, for_section = tuple(section.ranks), view.gatherer
+    elif view.relays_verdict:
+        own = view.local[0].rank
+        for_section = any(own in s.relay.ranks and asker in s.ranks for s in view.sections)
     age = max(time.monotonic() - view.made_at, 0.0)
     value = report.encode(job.job_id, view, age, asking[: report.MAX_RANKS])
+    value["for_section"] = for_section
+    if "section" in request.query and view.member_reports:
+        value[relayed.KEY] = list(relayed.encode(view.member_reports()))
     if "detail" in request.query:
         from gpuvitals.json_api.whole_job import detail_for_peer
 

@@ -14,6 +14,7 @@ from gpuvitals.jobs.window import Window
 
 _PARTS = StepParts.__struct_fields__
 _MEASURED = ("startup", "training", "evaluation", "checkpoint", "compile")
+_MEASURED_KEYS = tuple(f"{activity}_seconds" for activity in _MEASURED)
 _UNITS = ("samples", "tokens")
 # A job that is older than this at first sight may have a report, which takes a moment to read.
 _NEW_JOB_SECONDS = 30.0
@@ -100,7 +101,7 @@ def _totals(ranks: Sequence[RankState], is_whole: bool) -> dict[str, float]:
 
 
 def _seconds_since_first_step(rank: RankState) -> float:
-    wall = sum(rank.signals.get(f"{activity}_seconds", 0.0) for activity in _MEASURED)
+    wall = sum(filter(None, map(rank.signals.get, _MEASURED_KEYS)))
     return max(wall - rank.signals.get("first_step_seconds", wall), 0.0)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
-from operator import sub
+from operator import add, itemgetter, sub
 
 from gpuvitals.jobs.efficiency.model import TimeSeconds
 from gpuvitals.jobs.verdicts.state import RankState
@@ -12,6 +11,7 @@ from gpuvitals.jobs.verdicts.state import RankState
 # Where ranks do different things at one time, the first of these counts.
 _MEASURED = ("compile", "checkpoint", "evaluation", "startup", "training")
 _KEYS = tuple(f"{activity}_seconds" for activity in _MEASURED)
+_KEY_SET, _figures = frozenset(_KEYS), itemgetter(*_KEYS)
 _MOST_SECONDS = 1e9
 _WAIT_FOR_THE_DEAD = 5.0  # Survivors that stand still for so long are hung.
 
@@ -40,14 +40,16 @@ class TimeAccount:
 
     def update(self, ranks: Sequence[RankState], state: str) -> TimeSeconds | None:
         """None for a probe that does not measure activities."""
-        if measuring := [rank for rank in ranks if rank.signals.keys() >= set(_KEYS)]:
+        if measuring := [rank for rank in ranks if rank.signals.keys() >= _KEY_SET]:
             self._is_known = True
             self._count(measuring, state)
         return TimeSeconds(**self._seconds) if self._is_known else None
 
     def _count(self, ranks: Sequence[RankState], state: str) -> None:
-        sums = [list(accumulate(max(rank.signals[key], 0) for key in _KEYS)) for rank in ranks]
-        most = [min(max(column), _MOST_SECONDS) for column in zip(*sums, strict=True)]
+        sums, most = [0.0] * len(ranks), []
+        for column in zip(*[_figures(rank.signals) for rank in ranks], strict=True):
+            sums = list(map(add, sums, [seconds if seconds > 0 else 0.0 for seconds in column]))
+            most.append(min(max(sums), _MOST_SECONDS))
         live = [rank for rank in ranks if not rank.ended]
         wall, idle = most[-1], min((rank.idle_seconds for rank in live), default=0.0)
         if state == "failed" and idle > _WAIT_FOR_THE_DEAD:

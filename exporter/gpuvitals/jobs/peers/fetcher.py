@@ -8,8 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import msgspec
+
 from gpuvitals.http.client import Client, FetchError
-from gpuvitals.jobs.peers import report
+from gpuvitals.jobs.peers import relayed, report
 from gpuvitals.jobs.peers.model import Problem
 from gpuvitals.probe.formats.roster import Node
 from gpuvitals.probe.rendezvous.addresses import is_loopback
@@ -41,6 +43,7 @@ class Question(NamedTuple):
     attempt: int
     asking_rank: int
     loopback_network: str | None
+    section: bool = False  # Whether it passes between a relay and the gatherer.
 
 
 class PeerError(Exception):
@@ -72,10 +75,13 @@ class Fetcher:
         try:
             value = self._client.get_from_peer(
                 node.address,
-                report.request_path(question.job_id, question.asking_rank, detail),
+                report.request_path(
+                    question.job_id, question.asking_rank, detail, question.section
+                ),
                 allow_loopback=same_network,
                 timeout=TIMEOUT,
-                max_bytes=report.MAX_BYTES,
+                max_bytes=relayed.MAX_BYTES if question.section else report.MAX_BYTES,
+                parse=relayed.parse if question.section else msgspec.json.decode,
             )
             return report.decode(value, question.job_id, question.attempt, node.ranks), value
         except FetchError as error:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
 from gpuvitals.jobs.efficiency.model import Efficiency
+from gpuvitals.jobs.peers.sections import Section
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.profiles import Batch
-from gpuvitals.jobs.verdicts.state import Count, RankState, StepRecord
+from gpuvitals.jobs.verdicts.state import Count, RankState, Seconds, StepRecord
 from gpuvitals.probe.formats.layout import StepTotals
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
@@ -44,6 +45,15 @@ class Gap(Struct, frozen=True):
     address: str | None = None
     reason: str = ""
     remedy: str = ""
+
+
+class MemberReport(Struct, frozen=True):
+    """What a relay last heard from one node of its section."""
+
+    first_rank: Count
+    ranks: Annotated[tuple[RankState, ...], Meta(max_length=MAX_NODE_RANKS)] | None = None
+    age: Seconds = 0.0  # of the node's sample
+    doubtful: bool = False  # Then the gatherer asks the node itself.
 
 
 class Problem(NamedTuple):
@@ -103,6 +113,9 @@ class JobView:
     losses: tuple[Loss, ...] = ()  # since the start, largest first
     efficiency: Efficiency = field(default_factory=Efficiency)
     nodes: tuple[Node, ...] = ()
+    sections: tuple[Section, ...] = ()
+    member_reports: Callable[[], Sequence[MemberReport]] | None = None  # only a relay has them
+    relays_verdict: bool = False  # whether this relay's members can do without the gatherer
     missing: tuple[Gap, ...] = ()
     lost_gpu_seconds: float = 0.0  # by this node's ranks
     dropped: Mapping[str, int] = field(default_factory=dict)  # invalid input, by source

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gpuvitals.jobs.peers.links import aged_fault
-from gpuvitals.jobs.peers.model import Problem
+from gpuvitals.jobs.peers.model import MemberReport, Problem
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.probe.formats.roster import Node
 
@@ -38,6 +38,8 @@ class Peer:
         self.busy = False
         self._failures = 0
         self.retry_at = 0.0
+        self.members: Mapping[int, Peer] = {}  # Of a relay, by their first ranks.
+        self._spoke_for: Sequence[Peer] | None = None
 
     @property
     def done(self) -> bool:
@@ -46,11 +48,16 @@ class Peer:
         return sum(rank.ended for rank in ranks) == len(self.node.ranks)
 
     def refresh(self, fetcher: Fetcher, question: Question) -> None:
+        from gpuvitals.jobs.peers import relayed
         from gpuvitals.jobs.peers.fetcher import PeerError
 
         try:
-            report, _ = fetcher.ask(self.node, question)
-            self._latest = (report, time.monotonic() - report.age)
+            report, value = fetcher.ask(self.node, question)
+            now = time.monotonic()
+            self._latest = (report, now - report.age)
+            if question.section:
+                heard = self._hand_out(relayed.decode(value), now)
+                self._spoke_for = heard if self._is_fresh(report.age) else ()
             self._failures = 0
             self.problem = _STALE if report.age > _MAX_AGE_SAMPLES * self._interval / 2 else None
         except PeerError as error:
@@ -61,6 +68,56 @@ class Peer:
             self.retry_at = time.monotonic() + _RETRY_SECONDS * (self._failures > _EAGER_RETRIES)
         finally:
             self.busy = False
+
+    def _hand_out(self, reports: Iterable[MemberReport], now: float) -> list[Peer]:
+        """Gives a relay's members their reports. Returns those that need not be asked."""
+        members = self.members
+        return [
+            member
+            for report in reports
+            if (member := members.get(report.first_rank)) and member._take(report, now)
+        ]
+
+    def _take(self, relayed: MemberReport, now: float) -> bool:
+        from gpuvitals.jobs.peers.report import Report
+
+        if relayed.ranks is None:  # The relay is still waiting for its first answer.
+            return not relayed.doubtful
+        by_number = {rank.rank: rank for rank in relayed.ranks}
+        ranks = tuple(by_number[number] for number in self.node.ranks if number in by_number)
+        if len(ranks) < len(relayed.ranks):  # The relay has another roster, or is not honest.
+            return False
+        if self._latest is None or now - relayed.age > self._latest[1]:
+            self._latest = (Report(ranks), now - relayed.age)
+        if not relayed.doubtful:
+            self.problem, self._failures, self.retry_at = None, 0, 0.0
+        return not relayed.doubtful
+
+    def speaks_for(self) -> Iterable[Peer]:
+        """The members of this relay that need not be asked. It is trusted until it has answered."""
+        if self.problem:
+            return ()
+        return self.members.values() if self._spoke_for is None else self._spoke_for
+
+    def to_relay(self, now: float) -> MemberReport:
+        first_rank, latest = self.node.ranks[0], self._latest
+        if latest is None:
+            return MemberReport(first_rank, doubtful=self.problem is not None)
+        age = max(now - latest[1], 0.0)
+        doubtful = self.problem is not None or not self._is_fresh(age)
+        return MemberReport(first_rank, latest[0].ranks, age, doubtful)
+
+    def relayed_verdict(self, now: float) -> Report | None:
+        """The report of this node's own relay, if it stands for the gatherer's."""
+        report = self.report(now)
+        return report if report and report.for_section and self._is_fresh(report.age) else None
+
+    def forget(self) -> None:
+        """For a node that is no longer asked, so that its last report is not taken for new."""
+        self._latest = self.problem = None
+
+    def _is_fresh(self, age: float) -> bool:
+        return age <= _GRACE_SAMPLES * self._interval
 
     def report(self, now: float) -> Report | None:
         """Returns the latest report, while it can stand for the present."""

@@ -43,14 +43,17 @@ class Report(Struct, frozen=True):
     missing: Annotated[tuple[Gap, ...], Meta(max_length=MAX_GAPS + 2)] = ()
     losses: Annotated[tuple[Loss, ...], Meta(max_length=len(CAUSES))] = ()
     efficiency: Efficiency = Efficiency()
+    for_section: bool = False  # Whether the verdict may reach the asker's section by its relay.
 
 
 class OtherAttemptError(Exception):
     """The peer is sound, but has the job before or after a restart."""
 
 
-def request_path(job_id: str, asking_rank: int, detail: bool = False) -> str:
-    query = {"job": job_id, "rank": asking_rank, **({"detail": 1} if detail else {})}
+def request_path(job_id: str, asking_rank: int, detail: bool = False, section: bool = False) -> str:
+    """`section` marks the requests between a relay and the gatherer, in both directions."""
+    flags = {name: 1 for name, is_set in (("detail", detail), ("section", section)) if is_set}
+    query = {"job": job_id, "rank": asking_rank, **flags}
     return f"{PATH}?{urlencode(query)}"
 
 
@@ -90,8 +93,8 @@ def decode(value: Any, job_id: str, attempt: int, ranks: Collection[int]) -> Rep
             raise OtherAttemptError
         text = json.encode({key: value[key] for key in Report.__struct_fields__ if key in value})
         sent = json.decode(text)
-        if not _has_only_plain_text(text):  # Cleaning is slow, and is seldom needed.
-            sent = _printable(sent)
+        if not has_only_plain_text(text):  # Cleaning is slow, and is seldom needed.
+            sent = printable_copy(sent)
         # A rank whose life has a newer name cannot be judged, so it stays out of sight.
         usable = {s["rank"]: s for s in sent.get("ranks", ()) if s.get("life", "running") in LIVES}
         sent["ranks"] = [usable[rank] for rank in ranks if rank in usable]
@@ -114,19 +117,19 @@ def _with_groups(ranks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     return (owner for rank in ranks for owner in (rank, rank.get("pace")) if owner)
 
 
-def _has_only_plain_text(text: bytes) -> bool:
+def has_only_plain_text(text: bytes) -> bool:
     """Whether the JSON's strings all have at most 256 printable ASCII characters, and no escape."""
     is_plain = text.isascii() and b"\\" not in text and b"\x7f" not in text
     return is_plain and max(map(len, text.split(b'"')[1::2]), default=0) <= 256
 
 
-def _printable(value: Any, limit: int = 256) -> Any:
+def printable_copy(value: Any, limit: int = 256) -> Any:
     """Returns a copy of some JSON in which all text is short and safe to show."""
     if type(value) is str:
         return printable(value, limit)
     if type(value) is dict:
         return {
-            printable(key): _printable(item, _TEXT_LIMITS.get(key, 256))
+            printable(key): printable_copy(item, _TEXT_LIMITS.get(key, 256))
             for key, item in value.items()
         }
-    return [_printable(item, limit) for item in value] if type(value) is list else value
+    return [printable_copy(item, limit) for item in value] if type(value) is list else value

@@ -6,6 +6,7 @@ and every other node asks only it. So a round takes two requests for each node.
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +19,8 @@ from gpuvitals.jobs.efficiency.meter import EfficiencyMeter
 from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.peers.model import Gap, JobView, LocalJob, Problem, gaps
 from gpuvitals.jobs.peers.peer import Peer, claim_due
+from gpuvitals.jobs.peers.relays import Relays
+from gpuvitals.jobs.peers.sections import CANDIDATES
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.losses.costs import CostLog
 from gpuvitals.jobs.verdicts.losses.ledger import CurrentLosses, Ledger
@@ -33,10 +36,13 @@ from gpuvitals.settings import Settings
 
 if TYPE_CHECKING:
     from gpuvitals.jobs.peers.fetcher import Fetcher
+    from gpuvitals.jobs.peers.report import Report
 
-CANDIDATES = 8  # Only so many nodes may gather, so that a broken network costs linear traffic too.
 _JUDGE_IN_SAMPLE_UP_TO = 256  # A job with more ranks is judged on another thread.
 _ASK_AT = 0.75  # Peers are asked this far into the interval, so that their answers are fresh.
+# A large job's gatherer makes half a million records a round. With Python's own thresholds, the
+# garbage collector would double its work by visiting them again and again.
+_GC_THRESHOLDS = (100_000, 100, 10)
 _ASKING = Judgement(Verdict("starting", "asking the job's other nodes"))
 
 
@@ -62,6 +68,10 @@ class JobWatch:
         self._roster = roster.Roster()
         self._bad_rosters = 0
         self._peers: dict[roster.Node, Peer] = {}
+        self._relays = Relays({}, ())
+        self._relays_verdict = False
+        self._settle_seconds = self._rules.settle_seconds
+        self._usual_gc_thresholds: tuple[int, int, int] | None = None
         self._loopback_network = _shared_network(job.ranks, settings.procfs)
         self._result: tuple[Judgement, tuple[RankState, ...], tuple[Gap, ...]] = (_ASKING, (), ())
         self._meter = EfficiencyMeter(settings.latency_window)
@@ -86,7 +96,7 @@ class JobWatch:
         self._read_rosters(job)
         own = {rank.rank for rank in local}
         peers = [peer for node, peer in self._peers.items() if own.isdisjoint(node.ranks)]
-        asked = self._follow(peers, min(own), now)
+        asked = self._follow_relay(peers, min(own), now)
         if self._gatherer:
             self._gather(local, peers, now)
         self._ask(asked, min(own), now)
@@ -105,6 +115,9 @@ class JobWatch:
             losses=tuple(self._losses),
             efficiency=self._gatherers_efficiency or efficiency,
             nodes=self._roster.nodes,
+            sections=self._relays.sections,
+            member_reports=self._relays.member_reports if self._relays.own_members else None,
+            relays_verdict=self._relays_verdict,
             missing=missing,
             lost_gpu_seconds=self._lost_seconds,
             dropped={
@@ -132,6 +145,8 @@ class JobWatch:
         self._meter.account.carry_on(time_seconds)
 
     def close(self) -> None:
+        if self._usual_gc_thresholds:
+            gc.set_threshold(*self._usual_gc_thresholds)
         if self._own_fetcher:
             self._own_fetcher.close()
 
@@ -182,6 +197,26 @@ class JobWatch:
         self._rosters = rosters
         interval = self._settings.sample_interval
         self._peers = {n: self._peers.get(n) or Peer(n, interval) for n in self._roster.nodes}
+        self._relays = Relays(self._peers, [rank.rank for rank in job.ranks])
+        relaying = max(interval, 1.0) if self._relays.sections else 0.0
+        self._rules = replace(self._rules, settle_seconds=self._settle_seconds + relaying)
+
+    def _follow_relay(self, peers: list[Peer], own_rank: int, now: float) -> list[Peer]:
+        """Takes the verdict from this node's relay, or else as usual. Returns the peers to ask."""
+        relay = self._relays.own_relay
+        if relay is None:
+            members = [peer for peer in self._relays.own_members if not peer.done]
+            return [*self._follow(peers, own_rank, now), *members]
+        report = relay.relayed_verdict(now)
+        if report is None and (relay.problem or relay.report(now)):
+            return [relay, *self._follow(peers, own_rank, now)]
+        self._gatherer, self._gatherers_efficiency = False, None
+        self._take(report)
+        if relay.problem:  # The gatherer's answer is then at hand when the relay's expires.
+            return [relay, peers[0]]
+        for peer in peers[:CANDIDATES]:
+            peer.forget()
+        return [relay]
 
     def _follow(self, peers: list[Peer], own_rank: int, now: float) -> list[Peer]:
         """Takes the gatherer's verdict, or becomes the gatherer. Returns the peers to ask."""
@@ -189,18 +224,28 @@ class JobWatch:
         leader = next((peer for peer in lower if not peer.failed(now)), None)
         self._gatherer, self._gatherers_efficiency = leader is None, None
         if leader is None:
-            may_gather = len(lower) < CANDIDATES
-            return [p for p in peers if not p.done or p in lower] if may_gather else lower
-        if report := leader.report(now):
+            self._relays_verdict = False
+            if len(lower) >= CANDIDATES:
+                return lower
+            return self._relays.for_gatherer([p for p in peers if not p.done or p in lower])
+        report = leader.report(now)
+        self._relays_verdict = bool(self._relays.own_members) and (not report or report.for_section)
+        self._take(report)
+        return lower[: lower.index(leader) + 1]
+
+    def _take(self, report: Report | None) -> None:
+        if report:
             if report.efficiency.time_seconds:  # An older exporter has none.
                 self._gatherers_efficiency = report.efficiency
             self._result = (Judgement(report.verdict, dict(report.lateness)), (), report.missing)
             self._losses = self._earlier_losses = report.losses or self._losses
         elif self._result[0].verdict.state not in ("failed", "cancelled", "finished"):
             self._result = (_ASKING, (), ())
-        return lower[: lower.index(leader) + 1]
 
     def _gather(self, local: tuple[RankState, ...], peers: list[Peer], now: float) -> None:
+        if self._relays.sections and gc.get_threshold() != _GC_THRESHOLDS:
+            self._usual_gc_thresholds = gc.get_threshold()
+            gc.set_threshold(*_GC_THRESHOLDS)
         if self._job.world_size <= _JUDGE_IN_SAMPLE_UP_TO:
             self._judge(local, peers, now)
         elif not self._judging:
@@ -258,8 +303,17 @@ class JobWatch:
             fetcher = self._fetcher()
             job = self._job
             question = Question(job.job_id, job.attempt, own_rank, self._loopback_network)
-            tasks: list[Callable[[], None]] = [partial(p.refresh, fetcher, question) for p in due]
+            of_section = question._replace(section=True)
+            tasks: list[Callable[[], None]] = [
+                partial(p.refresh, fetcher, of_section if self._is_for_section(p) else question)
+                for p in due
+            ]
             fetcher.later(_ASK_AT * self._settings.sample_interval, tasks)
+
+    def _is_for_section(self, peer: Peer) -> bool:
+        """Whether the request is a relay's to the gatherer, or the gatherer's to a relay."""
+        members = self._relays.own_members
+        return peer not in members if members else bool(peer.members)
 
     def _count_lost_time(self, verdict: Verdict, local: tuple[RankState, ...], now: float) -> None:
         live = [rank for rank in local if not rank.ended]

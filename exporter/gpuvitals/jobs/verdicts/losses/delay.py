@@ -84,6 +84,9 @@ class DelayModel:
                 cost = costs[index]
                 # A light stage has time to spare, but not for the batch that all stages wait for.
                 late = max(work[index] - level, min(cost.loader, work[index] - typical[stage]), 0)
+                if not late:  # This is so for half the ranks, and nothing is to be explained.
+                    hidden[index] = sum(cost.hideable)
+                    continue
                 own = _explain(late, cost.measured, cost.hideable)
                 hidden[index] = sum(cost.hideable) - own[3] - own[4]
                 if late > _NEGLIGIBLE * duration:

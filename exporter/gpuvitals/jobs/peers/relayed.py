@@ -1,0 +1,71 @@
+"""The members' ranks in a relay's report: its `relayed` list.
+
+The first release never reads this list, so a field that has its default is left out. The gatherer
+decodes each entry straight into records, and asks a node itself if its entry cannot be read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec import MsgspecError, Raw, convert, json
+from msgspec.structs import astuple, replace
+
+from gpuvitals.jobs.peers.model import MemberReport
+from gpuvitals.jobs.peers.report import MAX_BYTES as MAX_REPORT_BYTES
+from gpuvitals.jobs.peers.report import has_only_plain_text, printable_copy
+from gpuvitals.jobs.verdicts.state import GroupState, RankState
+
+KEY = "relayed"
+MAX_BYTES = 8 << 20
+_MAX_ENTRIES = 256
+_ENTRY = json.Decoder(MemberReport)
+
+
+class _Rank(RankState, frozen=True, omit_defaults=True):
+    pass
+
+
+class _Group(GroupState, frozen=True, omit_defaults=True):
+    pass
+
+
+def encode(members: Iterable[MemberReport]) -> Iterator[Raw]:
+    """Leaves out the members that do not fit beside the relay's own report."""
+    room = MAX_BYTES - MAX_REPORT_BYTES
+    for member in members:
+        entry = json.encode(_without_defaults(member))
+        if len(entry) < room:
+            room -= len(entry) + 1
+            yield Raw(entry)
+
+
+def parse(body: bytes) -> dict[str, Any]:
+    """Returns the JSON of a report, but with the entries of its list still as text."""
+    return {
+        key: json.decode(text, type=list[Raw]) if key == KEY else json.decode(text)
+        for key, text in json.decode(body, type=dict[str, Raw]).items()
+    }
+
+
+def decode(value: dict[str, Any]) -> Iterator[MemberReport]:
+    """Yields the valid entries of a report that `parse` has read."""
+    for entry in value.get(KEY, ())[:_MAX_ENTRIES]:
+        text = bytes(entry)
+        with suppress(MsgspecError, ValueError, RecursionError):
+            if has_only_plain_text(text):
+                yield _ENTRY.decode(text)
+            else:
+                yield convert(printable_copy(json.decode(text)), MemberReport)
+
+
+def _without_defaults(member: MemberReport) -> MemberReport:
+    if not member.ranks:
+        return member
+    ranks = (
+        replace(_Rank(*astuple(rank)), groups=tuple(_Group(*astuple(g)) for g in rank.groups))
+        for rank in member.ranks
+    )
+    return replace(member, ranks=tuple(ranks))

@@ -78,9 +78,10 @@ class NodeMonitor:
         faults.sort(key=lambda fault: fault.state != FAILED)
         self._memory.sync()
         self._log_new(faults)
-        unknown = node.unknown_because or ("" if scanned else "sysfs has not answered in time")
         state = faults[0].state if faults else "ok"
         ports = self._cabled_ports(devices, scan) if scanned else ()
+        unread = _unread_port(ports) if scanned else "sysfs has not answered in time"
+        unknown = node.unknown_because or unread
         events = (*self._ports.events, *_link_events(links, devices))
         node = replace(
             node,
@@ -137,6 +138,11 @@ def _driver_is_broken(reason: str | None, has_gpus: bool, scan: HostScan) -> boo
         bound = any(device.driver == "nvidia" for device in scan.pci.values())
         return has_gpus and not (bound or scan.driver_gpus)
     return has_gpus if reason == "driver_not_loaded" else reason in _BROKEN_DRIVER
+
+
+def _unread_port(ports: Sequence[Port]) -> str:
+    names = [port.reading.name for port in ports if port.reading.up is None]
+    return f"the state of {names[0]} cannot be read" if names else ""
 
 
 def _of_gpus(devices: Sequence[Device], links: Sequence[PcieFinding]) -> Iterator[NodeFault]:

@@ -120,7 +120,7 @@ def _faults(
     port: RdmaPort, history: _History, due: float | None, now: float
 ) -> Iterator[NodeFault]:
     name, drops = port.name, history.drops.within(RECENT_SECONDS, now)
-    if port.up is False:
+    if history.up is False:  # Only a reading shows that it is back.
         remedy = "Check the subnet manager." if port.state in ("init", "armed") else _CHECK_CABLE
         if port.state == "gone":
             remedy = "Check the kernel log."
@@ -150,7 +150,7 @@ def _events(port: RdmaPort, history: _History, due: float | None) -> Iterator[Li
         return LinkEvent(kind, port.name, what, began_at, ended_at, errors, between_nodes=True)
 
     drops = history.drops
-    if port.up is False:
+    if history.up is False:
         yield event("down", _down(port), history.down_at, None)
     elif drops.total:
         what = "went down" if drops.burst == 1 else f"went down {drops.burst} times"
@@ -167,7 +167,7 @@ def _events(port: RdmaPort, history: _History, due: float | None) -> Iterator[Li
 def _down(port: RdmaPort) -> str:
     if port.state == "gone":
         return "has disappeared"
-    if port.state == "down":
+    if port.state in ("down", ""):
         return f"is down ({port.physical_state})" if port.physical_state else "is down"
     return f"is not active ({port.state})"
 

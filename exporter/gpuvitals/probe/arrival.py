@@ -99,6 +99,7 @@ class Arrival:
         self._place = place
         if not (self._stopping.is_set() or (self._thread and self._thread.is_alive())):
             self._process.parts.call("end_signals", self._process.end_signals.start)
+            self._process.parts.call("rendezvous", rendezvous.load)
             self._thread = threading.Thread(target=self._run, name="gpuvitals-arrival", daemon=True)
             self._thread.start()
 

@@ -46,6 +46,7 @@ def _listener() -> Any:
     """On `sys`, because the probe that watches may be another copy of this package."""
     torch = sys.modules.get("torch")
     compiler = getattr(torch, "compiler", None)
-    if compiler is None or compiler.is_dynamo_compiling():  # A call here would break the graph.
+    is_compiling = getattr(compiler, "is_dynamo_compiling", None)
+    if is_compiling is None or is_compiling():  # A call here would break the graph.
         return None
     return getattr(sys, "_gpuvitals_marks", None)

@@ -68,14 +68,12 @@ class WorkWatch:
         self._measure_pause(max(progress_at, self._worked_at), now)
 
     def _look_at_the_stack(self, now: int, may_hook: bool) -> None:
-        frame = stacks.all_threads().get(self._process.training_thread or 0)
         places: list[tuple[int, int]] = []
         module_call = None  # Where in `places` the innermost call of a module is.
-        while frame is not None:
-            if module_call is None and frame.f_code.co_filename.endswith(_MODULE_FILES):
+        for code, instruction, _ in stacks.positions(self._process.training_thread):
+            if module_call is None and code.co_filename.endswith(_MODULE_FILES):
                 module_call = len(places)
-            places.append((id(frame.f_code), frame.f_lasti))
-            frame = frame.f_back
+            places.append((id(code), instruction))
         before, self._position = self._position, tuple(places)
         # A loop that polls inside a module moves too, but stays within one call of it.
         call_before, self._call = (

@@ -85,6 +85,18 @@ def test_a_port_that_had_a_cable_and_is_down_fails_the_node(rig, witness):
     assert rig.says() == ("ok",)
 
 
+def test_a_port_whose_state_cannot_be_read_does_not_pass_for_a_sound_one(rig):
+    rig.sample()
+    rig.ports[1].down()
+    assert rig.says() == ("failed", ("rdma_port_down", PORT))
+    (rig.ports[1].folder / "state").unlink()
+    assert rig.says() == ("failed", ("rdma_port_down", PORT))
+    assert rig.metrics().value("gpuvitals_rdma_port_up", device="mlx5_1") is None
+    rig.restart()
+    assert rig.says() == (None,)
+    assert rig.node.unknown_because == f"the state of {PORT} cannot be read"
+
+
 def test_a_port_that_waits_for_the_subnet_manager_says_so(rig):
     write(rig.ports[1].folder, state="2: INIT")
     assert "subnet manager" in rig.sample().faults[0].detail

@@ -86,6 +86,14 @@ def test_a_model_whose_forward_passes_are_the_steps_is_still_compiled(jobs):
     assert jobs["inference_that_is_compiled_later"].warnings == []
 
 
+def test_such_a_models_class_can_still_be_pickled_by_value(jobs):
+    assert jobs["inference_whose_class_is_pickled"].result == 7
+
+
+def test_the_marks_do_nothing_on_a_torch_that_is_too_old_to_watch(jobs):
+    assert jobs["marks_on_an_older_torch"].result == "ran"
+
+
 @pytest.mark.parametrize("name", ["parts", "parts_in_a_closure"])
 def test_a_step_is_split_into_forward_backward_and_optimizer(jobs, name):
     signals, took = page_of(jobs[name]).signals, jobs[name].result

@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,11 +17,18 @@ from gpuvitals.probe.formats.profile import MAX_FRAMES, Activity
 from gpuvitals.probe.parts import UnavailableError
 from gpuvitals.probe.profiling import schedule
 from gpuvitals.probe.profiling.sites import Sites
+from gpuvitals.probe.work import WorkWatch
 
 TORCH = "/venv/site-packages/torch"
 
 
-def test_no_variable_of_a_sampled_thread_outlives_its_function():
+def watch_for_work(thread):
+    watch = WorkWatch(SimpleNamespace(training_thread=thread), page=None)
+    watch._look_at_the_stack(0, may_hook=False)
+
+
+@pytest.mark.parametrize("reader", [stacks.positions, stacks.of_thread, watch_for_work])
+def test_no_variable_of_a_sampled_thread_outlives_its_function(reader):
     """The GIL may change hands at any bytecode of the sampler. Here it does so at each."""
     outlived, turns, inside = [], queue.SimpleQueue(), queue.SimpleQueue()
 
@@ -49,6 +57,7 @@ def test_no_variable_of_a_sampled_thread_outlives_its_function():
     inside.get()
     sys.settrace(hand_over)
     try:
+        reader(trainer.ident)
         stack = stacks.positions(trainer.ident)
     finally:
         sys.settrace(tracer)

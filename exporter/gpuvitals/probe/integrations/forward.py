@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from types import SimpleNamespace
 from typing import Any
 
 from .. import torch_compat
@@ -16,6 +17,13 @@ from .base import Integration
 
 _EARLY_SEARCHES = 256
 _THEN_EVERY = 64  # Collectives.
+
+
+class _LeftOutOfPickles(SimpleNamespace):
+    """cloudpickle and dill send a script's own class by value, with our wrapper's closure."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, (), {"model": None}
 
 
 class ForwardIntegration(Integration):
@@ -43,7 +51,7 @@ class ForwardIntegration(Integration):
                 self.install(self.recorder.torch)
 
     def _noting(self, original: Function) -> Function:
-        recorder, found = self.recorder, self._model
+        recorder = self.recorder
         is_compiling = recorder.torch.compiler.is_dynamo_compiling
 
         @recorder.uncompiled
@@ -51,9 +59,11 @@ class ForwardIntegration(Integration):
             if recorder.session is not None:
                 recorder.guarded(self.part, recorder.session.steps.forward_started)
 
+        hook = _LeftOutOfPickles(model=self._model, started=started)
+
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not is_compiling() and found is not None and module is found():
-                started()
+            if not is_compiling() and hook.model is not None and module is hook.model():
+                hook.started()
             return original(module, *args, **kwargs)
 
         return call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Callable
 
 from .target import Target, check
@@ -9,7 +10,16 @@ from .target import Target, check
 if TYPE_CHECKING:
     from .client import Membership, RendezvousClient
 
-__all__ = ["check", "start"]
+__all__ = ["check", "load", "start"]
+
+
+def load() -> None:
+    """Imports all that a meeting needs, which `run` has no use for. Call it on the job's thread.
+
+    A child that the job forks while another thread imports a module can never import that module.
+    """
+    importlib.import_module("encodings.idna")  # The first look-up of a host would import it.
+    importlib.import_module(".candidate", __package__)
 
 
 def start(
@@ -23,7 +33,8 @@ def start(
 
     `target` is for a process that has no process group yet.
     """
-    from .candidate import CandidateClient  # `run` imports this package only for `check`.
+    load()
+    from .candidate import CandidateClient
     from .client import RendezvousClient
 
     kind = RendezvousClient if is_rank else CandidateClient

@@ -1,8 +1,10 @@
 """One-process jobs that spend known times on each activity, or that mark their own loop."""
 
 import io
+import pickle
 import threading
 import time
+import types
 
 import torch
 import torch.distributed as dist
@@ -143,6 +145,31 @@ def inference_that_is_compiled_later():
     steps = own_page().header["steps"]
     torch.compile(lambda batch: model(batch), backend=backend)(torch.ones(1))
     return steps, operators
+
+
+@scenario
+def inference_whose_class_is_pickled():
+    """cloudpickle and dill send a script's own class by value, with the closures of its methods."""
+
+    class Model(nn.Module):
+        def forward(self, batch):
+            dist.all_reduce(batch)
+
+    watch()
+    join_group()
+    Model()(torch.ones(1))
+    hook = vars(Model)["__call__"]
+    cells = pickle.loads(pickle.dumps([cell.cell_contents for cell in hook.__closure__]))
+    copy = types.FunctionType(hook.__code__, {}, closure=tuple(map(types.CellType, cells)))
+    return copy(nn.Identity(), 7)
+
+
+@scenario
+def marks_on_an_older_torch():
+    del torch.compiler.is_dynamo_compiling  # It came with torch 2.3.
+    with gpuvitals.phase("checkpoint"):
+        gpuvitals.step()
+    return "ran"
 
 
 def parts_of(with_closure):

@@ -60,7 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except UsageError as error:
         print(f"gpuvitals: {printable(' '.join(str(error).split()), 1000)}", file=sys.stderr)
-        return 2
+        # To Nagios, 2 would condemn the node, and 3 means that the check could not tell.
+        return 3 if words[:1] == ["check"] and {"nagios", "--format=nagios"} & {*words} else 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # The reader has left, as in `gpuvitals snapshot | head`.

@@ -152,3 +152,5 @@ def test_a_wrong_setting_is_named_and_is_not_critical_to_nagios(check):
     status, output = check("--expect-gpus=-1", "--format=nagios")
     assert status == 3
     assert "--expect-gpus: '-1' is not" in output
+    assert check("--expect-gpu=8", "--format", "nagios")[0] == 3
+    assert check("--format=nagios", "--url")[0] == 3

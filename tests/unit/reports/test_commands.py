@@ -155,12 +155,16 @@ def test_any_damaged_report_is_skipped_or_can_be_shown(state_dir):
 )
 def test_a_comparison_says_whether_the_change_helped(gpuvitals, state_dir, mean_ms, conclusion):
     loss = {"cause": "gc", "ranks": [1], "seconds": 9.0, "ratio": 0.3}
-    save(state_dir, job("old", step=STORED["step"] | {"mean_ms": 100}, losses=[loss]))
-    save(state_dir, job("new", step=STORED["step"] | {"mean_ms": mean_ms}, gpus=[], losses=[]))
+    losses = [loss, loss | {"cause": "cpu"}, loss | {"cause": "dataloader", "ratio": 0.014}]
+    save(state_dir, job("old", step=STORED["step"] | {"mean_ms": 100}, losses=losses))
+    ranks = [rank | {"gc_seconds": 0.0} for rank in STORED["ranks"]]  # It has no wait for a CPU.
+    new = {"ranks": ranks, "gpus": [], "losses": [losses[2] | {"ratio": 0.016}]}
+    save(state_dir, job("new", step=STORED["step"] | {"mean_ms": mean_ms}, **new))
     lines = gpuvitals("report", "new", "--compare", "old")[1].splitlines()
     assert lines[0] == conclusion
     rows = [" ".join(line.split()) for line in lines]
     assert {"lost to gc 30% 0% -30 points", "energy 83.3 Wh - -"} <= set(rows)
+    assert {"lost to cpu 30% - -", "lost to dataloader 1% 2% +1 point"} <= set(rows)
     shown = json.loads(gpuvitals("report", "new", "--compare", "old", "--json")[1])
     assert shown["measures"]["step_mean_ms"] == {"baseline": 100, "job": mean_ms}
 

@@ -127,9 +127,10 @@ def _no_fault(
     steps = max(rank.steps for rank in live)
     idle = min(rank.idle_seconds for rank in live)
     paces = [rank.pace for rank in live if rank.pace]
+    so_far = f"{steps} step{'s' * (steps != 1)} so far"
     if not paces and steps <= rules.warm_up_steps + rules.window_steps:
         reason = known_pause(live, others) if idle > _PAUSE_SECONDS else None
-        summary = f"starting: {reason or f'{steps} steps so far'}"
+        summary = f"starting: {reason or so_far}"
         return steps_not_found(live) or Verdict("starting", summary)
     step = statistics.median(pace.step_seconds for pace in paces) if paces else 0.0
     if idle > max(_PAUSE_SECONDS, _PAUSE_STEPS * step):
@@ -139,7 +140,7 @@ def _no_fault(
         return Verdict("unknown", f"no progress for {duration(idle)}; after {limit} it is a hang")
     if world_size == 1:
         pace = f", {duration(step)} each" if paces else ""
-        return Verdict("healthy", f"{steps} steps so far{pace}", lost_ratio=0.0)
+        return Verdict("healthy", f"{so_far}{pace}", lost_ratio=0.0)
     if len(paces) < len(live):
         return Verdict("unknown", "making progress, with too few recent timed steps to compare")
     summary = f"no rank is late: {len(live)} of {world_size} running, {duration(step)} a step"

@@ -14,6 +14,13 @@ from gpuvitals.ui.times import span
 # Two runs of one job differ by about this much, and the quantiles are no finer.
 ALIKE_WITHIN = 0.03
 MIN_STEPS = 10
+# A job whose ranks lack the signal was not measured for that cause.
+_SIGNALS = {
+    "gc": "gc_seconds",
+    "cpu": "cpu_wait_seconds",
+    "allocator": "allocator_retries",
+    "compile": "compile_seconds",
+}
 
 
 class Measure(NamedTuple):
@@ -28,7 +35,8 @@ class Measure(NamedTuple):
         if self.baseline is None or self.value is None:
             return ABSENT
         if self.spell is percent:
-            return f"{round((self.value - self.baseline) * 100):+} points"
+            points = round(self.value * 100) - round(self.baseline * 100)  # As the columns read.
+            return f"{points:+} point{'s' * (abs(points) != 1)}"
         return f"{round((self.value / self.baseline - 1) * 100):+}%" if self.baseline else ABSENT
 
 
@@ -51,8 +59,7 @@ def _values(
         share = (report["breakdown"] or {}).get(part)
         yield f"{part}_ratio", f"step time in {label}", share, percent
     for cause in causes:
-        lost = sum(loss["ratio"] or 0 for loss in report["losses"] if loss["cause"] == cause)
-        yield f"{cause}_loss_ratio", f"lost to {cause}", lost if report["step"] else None, percent
+        yield f"{cause}_loss_ratio", f"lost to {cause}", _lost_to(cause, report), percent
     yield "goodput_ratio", "goodput", report["goodput_ratio"], percent
     for unit in ("samples", "tokens"):
         yield f"{unit}_per_second", f"{unit} a second", report[f"{unit}_per_second"], rate
@@ -62,6 +69,13 @@ def _values(
     yield "wall_seconds", "wall time", content.wall_seconds(report), span
     yield "steps", "steps", content.steps(report), _number
     yield "world_size", "ranks", report["world_size"], _number
+
+
+def _lost_to(cause: str, report: Json) -> float | None:
+    ratios = [loss["ratio"] or 0.0 for loss in report["losses"] if loss["cause"] == cause]
+    signal = _SIGNALS.get(cause)
+    was_measured = not signal or any(rank.get(signal) is not None for rank in report["ranks"])
+    return float(sum(ratios)) if report["step"] and (ratios or was_measured) else None
 
 
 def _mean_step(report: Json) -> float | None:

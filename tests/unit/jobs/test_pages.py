@@ -194,8 +194,9 @@ def test_past_the_limit_ended_pages_make_room_and_then_new_ones_wait(bench, monk
     bench.sample()
     bench.rank(job_id="second")
     assert [job.job_id for job in bench.sample().jobs] == ["first", "second"]
-    bench.rank(job_id="third")
+    third = bench.rank(job_id="third")
     assert skipped(bench.sample()) == {"limit": 1, "evicted": 1}
+    third.lock_again()
     first.finish()
     bench.sample()
     assert [job.job_id for job in bench.sample(registry.RETRY_AFTER).jobs] == ["second", "third"]

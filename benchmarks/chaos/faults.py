@@ -1,9 +1,11 @@
 """The faults. Each is a generator that does its harm, yields, and then undoes it."""
 
+import gzip
 import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +13,12 @@ import psutil
 
 from benchmarks.ranks import Job
 from gpuvitals.http.server.limits import MAX_CONNECTIONS
-from tests.support.exporter import WEBSOCKET_UPGRADE
+from gpuvitals.probe.formats import layout
+from tests.support.exporter import GPUVITALS, WEBSOCKET_UPGRADE
 from tests.support.kubelet import pod
+from tests.support.released import COMMIT, released_source
 from tests.support.standin.boards import MIB, Mig
+from tests.support.tools import ROOT
 
 CALLS = ("*", "nvmlDeviceGetPowerUsage", "nvmlDeviceGetComputeRunningProcesses", "cu*")
 
@@ -31,10 +36,42 @@ class WallClock:
             file.write(seconds.to_bytes(8, "little", signed=True))
 
 
+class SmallDisk:
+    """A state folder on a small file system, which exists only in the exporter's namespace."""
+
+    BYTES = 64 * MIB
+
+    def __init__(self, folder):
+        self.path = folder / "state"
+        self.path.mkdir()
+        mount = f'mount -t tmpfs -o size={self.BYTES} none "$0" && exec "$@"'
+        unshare = "-m" if os.geteuid() == 0 else "-rm"
+        self.program = ("unshare", unshare, "sh", "-c", mount, self.path, *GPUVITALS)
+
+
+class ReleasedJob(Job):
+    """A job whose pages are written by the released probe."""
+
+    def __init__(self, source, folder, job_id, uuids):
+        command = [sys.executable, source / "ranks.py", folder, job_id, *uuids]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.pids = [int(self._process.stdout.readline()) for _ in uuids]
+
+    @staticmethod
+    def unpack(folder):
+        """Puts the script beside the released package, so that it imports that one."""
+        source, script = released_source(folder), f"{COMMIT}:benchmarks/ranks.py"
+        text = subprocess.check_output(["git", "-C", ROOT, "show", script])
+        (source / "ranks.py").write_bytes(text)
+        return source
+
+
 class FaultInjector:
-    def __init__(self, random, standin, kubelet, clock, exporter, pages):
+    def __init__(self, random, standin, kubelet, clock, exporter, pages, disk):
         self.random, self.standin, self.kubelet = random, standin, kubelet
         self.clock, self.exporter, self.pages = clock, exporter, pages
+        self._state = Path(f"/proc/{exporter.process.pid}/root{disk.path}")
+        self._released = ReleasedJob.unpack(pages.parent / "released")
         self.driver_version = None  # Once it has been replaced.
         self.faults = [
             self.gpu_fails,
@@ -47,6 +84,9 @@ class FaultInjector:
             self.processes_come_and_go,
             self.pods_come_and_go,
             self.job_comes_and_goes,
+            self.job_is_suspended,
+            self.versions_are_mixed,
+            self.state_folder_fills,
             self.worker_is_killed,
             self.wall_clock_steps,
             self.clients_stall,
@@ -57,6 +97,9 @@ class FaultInjector:
 
     def _name(self):
         return f"{self.random.getrandbits(32):08x}"
+
+    def _uuids(self):
+        return [gpu.uuid for gpu in self.standin.gpus[:3]]
 
     def _fault(self, **how):
         call, gpu = self.random.choice(CALLS), self._gpu()
@@ -114,11 +157,46 @@ class FaultInjector:
         self.kubelet.answer()
 
     def job_comes_and_goes(self):
-        job = Job(self.pages, self._name(), [gpu.uuid for gpu in self.standin.gpus[:3]])
+        job = Job(self.pages, f"current-{self._name()}", self._uuids())
         victim, how = job.pids[0], self.random.choice([signal.SIGCONT, signal.SIGSTOP])
         os.kill(victim, how)
         yield
         os.kill(victim, self.random.choice([signal.SIGCONT, signal.SIGKILL]))
+        job.finish()
+
+    def job_is_suspended(self):
+        job = Job(self.pages, f"current-{self._name()}", self._uuids())
+        for pid in job.pids:
+            os.kill(pid, signal.SIGSTOP)
+        yield
+        how = self.random.choice([signal.SIGCONT, signal.SIGKILL])
+        for pid in job.pids:
+            os.kill(pid, how)
+        job.finish()
+
+    def versions_are_mixed(self):
+        job = ReleasedJob(self._released, self.pages, f"released-{self._name()}", self._uuids())
+        page = gzip.decompress((ROOT / "tests/unit/jobs/version-2.page.gz").read_bytes())
+        newer = bytearray(page)
+        memoryview(newer).cast("q")[layout.Header.VERSION] = layout.VERSION + 1
+        files = {self.pages / f"{self._name()}.page": each for each in (page, newer)}
+        files[self._state / "reports" / f"{self._name()}@0-0.json"] = b'{"report_version": 99}'
+        for path, contents in files.items():
+            with suppress(OSError):  # The state folder may be full, or not made yet.
+                path.write_bytes(contents)
+        yield
+        job.finish()
+        for path in files:
+            path.unlink(missing_ok=True)
+
+    def state_folder_fills(self):
+        filler = self._state / self._name()
+        with filler.open("wb", buffering=0) as file, suppress(OSError):
+            while file.write(bytes(MIB)):
+                pass
+        job = Job(self.pages, f"current-{self._name()}", self._uuids()[:1])  # It needs a report.
+        yield
+        filler.unlink()
         job.finish()
 
     def worker_is_killed(self):

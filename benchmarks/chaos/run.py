@@ -10,14 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.faults import FaultInjector, WallClock
+from benchmarks.chaos.faults import FaultInjector, SmallDisk, WallClock
+from benchmarks.chaos.tenants import crowd
 from benchmarks.chaos.watch import Watch, check_levelled_off
 from tests.support.exporter import Exporter
 from tests.support.kubelet import Kubelet
 from tests.support.standin import StandIn
+from tests.support.waiting import eventually
 
 INTERVAL, TIMEOUT = 0.1, 1.0
 SECONDS_TO_RECOVER = 60
+CROWD_EVERY = 3  # Storms.
 
 
 def run(seed, storms, storm_seconds, tell=print):
@@ -27,26 +30,33 @@ def run(seed, storms, storm_seconds, tell=print):
         standin, clock = StandIn(folder / "driver"), WallClock(folder)
         kubelet = stack.enter_context(Kubelet())
         stack.enter_context(Ticking(standin))
-        (folder / "pages").mkdir()
+        pages, disk = folder / "pages", SmallDisk(folder)
+        pages.mkdir()
         exporter = stack.enter_context(
             Exporter(
                 f"--sample.interval={INTERVAL * 1000:.0f}ms",
                 f"--sample.timeout={TIMEOUT * 1000:.0f}ms",
                 "--job.retention=1s",
                 "--job.hang-after=1s",
-                f"--page-dir={folder}/pages",
+                f"--page-dir={pages}",
+                f"--state-dir={disk.path}",
                 f"--path.pod-resources={kubelet.socket}",
                 env=standin.env | clock.env,
+                program=disk.program,
                 echo_log=False,
             )
         )
         watch = Watch(exporter, lifetime=TIMEOUT + 2 * INTERVAL)
         dice = random.Random(seed)
-        injector = FaultInjector(dice, standin, kubelet, clock, exporter, folder / "pages")
+        injector = FaultInjector(dice, standin, kubelet, clock, exporter, pages, disk)
         done, usages = Counter(), []
         for number in range(1, storms + 1):
             done += storm(dice, injector, watch, storm_seconds)
             calm(watch, exporter, standin, injector.driver_version)
+            if number % CROWD_EVERY == 1:
+                crowd(exporter, watch, pages, [gpu.uuid for gpu in standin.gpus])
+                eventually(lambda: b"gpuvitals_probe_pages 0" in exporter.get("/metrics"))
+                calm(watch, exporter, standin, injector.driver_version)
             usages.append(watch.usage())
             tell(f"calm {number} of {storms}, after {watch.scrapes} scrapes: {usages[-1]}")
         check_levelled_off(usages)

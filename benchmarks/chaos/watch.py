@@ -3,6 +3,7 @@
 import gzip
 import json
 import time
+from collections import Counter
 from typing import NamedTuple
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -29,33 +30,44 @@ class Watch:
         self._exporter, self._lifetime = exporter, lifetime
         self._counters = {}
         self.scrapes = 0
-        self.slowest = self.oldest = 0.0
+        self.oldest = 0.0
+        self.slowest = Counter()  # By the seconds that were allowed.
+        self.most_job_series = 0
+        self.states_seen, self.jobs_seen, self.report_health_seen = set(), set(), set()
         self.reasons_seen = set()
         self.clock_error = 0.0  # The furthest that the exporter's wall clock was from ours.
 
     def scrape(self):
         asked_at = time.monotonic()
-        metrics = Metrics(self._get("/metrics").decode())
+        metrics = Metrics(self.get("/metrics").decode())
         self.scrapes += 1
         self._check_series(metrics)
-        for energy in metrics.select("gpuvitals_energy_joules_total"):
-            self.oldest = max(self.oldest, asked_at - energy.value)
-            assert self.oldest <= self._lifetime + DELIVERY_SECONDS, f"stale: {energy}"
+        energies = metrics.select("gpuvitals_energy_joules_total")
+        self.check_fresh(asked_at, (energy.value for energy in energies))
+        states = [each.labels for each in metrics.select("gpuvitals_job_state") if each.value]
+        self.states_seen |= {labels["state"] for labels in states}
+        self.jobs_seen |= {labels["job_id"].partition("-")[0] for labels in states}
+        self.report_health_seen.add(metrics.value("gpuvitals_reports_up"))
         unavailable = metrics.select("gpuvitals_source_unavailable_info")
         self.reasons_seen |= {sample.labels["reason"] for sample in unavailable}
         sampled_at = metrics.value("gpuvitals_last_sample_timestamp_seconds")
         self.clock_error = max(self.clock_error, abs(sampled_at - time.time()))
         if self.scrapes % OTHER_FORMATS_EVERY == 0:
-            packed = self._get("/metrics", _AS_PROMETHEUS)
+            packed = self.get("/metrics", _AS_PROMETHEUS)
             assert list(text_string_to_metric_families(gzip.decompress(packed).decode()))
-            assert json.loads(self._get("/json"))["devices"]
+            assert json.loads(self.get("/json"))["devices"]
         return metrics
 
-    def _get(self, path, headers=None):
+    def check_fresh(self, asked_at, energies):
+        self.oldest = max([self.oldest, *(asked_at - energy for energy in energies)])
+        assert self.oldest <= self._lifetime + DELIVERY_SECONDS, f"{self.oldest:.2f} s stale"
+
+    def get(self, path, headers=None, seconds=SECONDS_TO_ANSWER):
         asked_at = time.monotonic()
         body = fetch(self._exporter.url + path, headers)
-        self.slowest = max(self.slowest, time.monotonic() - asked_at)
-        assert self.slowest <= SECONDS_TO_ANSWER, f"{path} took {self.slowest:.2f} s"
+        took = time.monotonic() - asked_at
+        self.slowest[seconds] = max(self.slowest[seconds], took)
+        assert took <= seconds, f"{path} took {took:.2f} s"
         return body
 
     def usage(self):

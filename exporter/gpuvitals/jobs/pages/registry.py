@@ -31,6 +31,7 @@ MAX_FOLDER_ENTRIES = 2048
 MAX_EXTRA_ENTRIES = 65536  # In each sample, shared by the folders that have more.
 MAX_REMEMBERED = 4096  # Files that were skipped.
 MAX_OPENS_PER_SAMPLE = 512  # Of running ranks' pages, and as many again of other files.
+_SERIES_PER_OPEN = 250  # A large page takes longer to read, so it counts as several.
 OPENS_FOR_EACH_USER = 16  # Even after others have used those up.
 MAX_WARNINGS = 32
 RETRY_AFTER = 10.0
@@ -143,7 +144,7 @@ class PageRegistry:
                 self._listed_at[file] = at
 
     def _take_turn(self, is_running: bool, uid: int | None) -> bool:
-        if self._opens_left[is_running]:
+        if self._opens_left[is_running] > 0:
             self._opens_left[is_running] -= 1
             return True
         if not is_running or uid is None:
@@ -176,12 +177,15 @@ class PageRegistry:
         # In Kubernetes most jobs run as root, and the namespace says whose they are.
         namespace = self._namespace_of(page.pid) if page.pid and page.ended_at is None else ""
         self.pages[file], self._tenants[file] = page, namespace or str(page.uid)
-        self._charge(file, page)
+        series = self._charge(file, page).alone().series
+        self._opens_left[page.ended_at is None] -= series // _SERIES_PER_OPEN
         self._make_room(now.monotonic)
 
-    def _charge(self, file: FileId, page: WatchedPage) -> None:
+    def _charge(self, file: FileId, page: WatchedPage) -> Charge:
         cost = rank_cost(page.contents, page.stacks.bytes)
-        self._budget.charge(file, Charge(self._tenants[file], cost, job_series(page.contents)))
+        charge = Charge(self._tenants[file], cost, job_series(page.contents))
+        self._budget.charge(file, charge)
+        return charge
 
     def _make_room(self, now: float) -> None:
         """The tenant who uses the most loses their ended pages first, and then their newest."""

@@ -59,6 +59,7 @@ def _scrape(exporter, watch, pool, gpus):
     watch.check_fresh(asked_at, map(float, energies))
     watch.most_job_series = max(watch.most_job_series, len(_SERIES_OF_A_JOB.findall(text)))
     assert watch.most_job_series <= MAX_SERIES
+    assert "stage_failed_info{" not in text, f"a stage failed or fell behind: {os.getloadavg()}"
     assert len(_MODEST_RANK.findall(text)) == 2, f"a job is hidden\n{exporter.log()[-3000:]}"
     return text
 

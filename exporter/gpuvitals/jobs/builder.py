@@ -118,7 +118,8 @@ class JobBuilder:
             procfs = self._settings.procfs
             ranks[job_id] = tuple(with_links(rank, node, devices, procfs, now) for rank in found)
         local = [_local_job(job_id, members[job_id], ranks[job_id]) for job_id in members]
-        views = self.coordinator.update(local, devices)
+        users = {job_id: each[0].owner.namespace or each[0].uid for job_id, each in ranks.items()}
+        views = self.coordinator.update(local, devices, users)
         return tuple(
             Job(
                 job.job_id,

@@ -36,6 +36,7 @@ class JobMonitor:
             settings.procfs,
             settings.keeps_state,
             lambda pid: owner_of(pid).namespace,
+            seconds_to_open=settings.sample_timeout / 8,
         )
         self._builder: JobBuilder | None = None
         if settings.client_config_file:

@@ -11,6 +11,7 @@ from gpuvitals.devices.model import AVAILABLE, Device, Driver, Process
 from gpuvitals.jobs.pages import registry
 from gpuvitals.probe.formats import layout
 from gpuvitals.probe.formats.layout import Device as Memory
+from gpuvitals.probe.formats.roster import MAX_RANKS
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.workloads.model import Owner
 from tests.support.exporter import Metrics
@@ -129,6 +130,28 @@ def test_a_flood_of_files_does_not_use_up_another_users_turn(bench, monkeypatch)
         rank_of(GREEDY, bench, job_id="greedy")
 
     assert "modest" in job_ids(bench.sample())
+
+
+def test_a_sample_that_is_short_of_time_opens_only_a_few_pages_of_each_user(bench):
+    bench.restart(sample_timeout=0)
+    rank_of(MODEST, bench, job_id="modest")
+    for number in range(60):
+        rank_of(GREEDY, bench, job_id=f"greedy-{number}")
+
+    first = job_ids(bench.sample())
+    assert "modest" in first
+    assert len(first) < 40
+    assert [len(bench.sample().jobs) for _ in range(6)][-1] == 61
+
+
+def test_claims_to_many_ranks_do_not_keep_another_users_job_from_being_judged(bench):
+    for number in range(8):
+        rank_of(GREEDY, bench, job_id=f"greedy-{number}", world_size=MAX_RANKS // 8)
+    rank_of(MODEST, bench, job_id="modest", world_size=MAX_RANKS // 4)
+
+    jobs = bench.sample().jobs
+    unjudged = [job.job_id for job in jobs if job.view.verdict.summary.startswith("not judged")]
+    assert unjudged == ["greedy-6", "greedy-7"]
 
 
 @pytest.mark.parametrize("copy_is_older", [False, True])

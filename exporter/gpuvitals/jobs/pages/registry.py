@@ -7,6 +7,7 @@ import fcntl
 import logging
 import os
 import stat
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -51,7 +52,12 @@ class _Omitted(NamedTuple):
 
 class PageRegistry:
     def __init__(
-        self, page_dir: str | None, procfs: str, deletes: bool, namespace_of: Callable[[int], str]
+        self,
+        page_dir: str | None,
+        procfs: str,
+        deletes: bool,
+        namespace_of: Callable[[int], str],
+        seconds_to_open: float,
     ) -> None:
         """Unless it `deletes`, retired pages stay for an exporter that keeps their reports."""
         self._deletes, self._namespace_of = deletes, namespace_of
@@ -69,6 +75,7 @@ class PageRegistry:
         self._backlog: set[FileId] = set()  # Files without a lock, which wait to be opened.
         self._listed_at: dict[FileId, float] = {}  # When each of all those files was last seen.
         self._opens_left = {True: 0, False: 0}  # By whether a running rank holds the file.
+        self._seconds_to_open, self._open_until = seconds_to_open, 0.0
         self._opens_of_user: Counter[int] = Counter()
         self._extra_entries_left = 0
 
@@ -93,6 +100,7 @@ class PageRegistry:
                 self._charge(file, page)
         self._make_room(now.monotonic)
         self._opens_of_user.clear()
+        self._open_until = time.monotonic() + self._seconds_to_open
         self._opens_left = dict.fromkeys((True, False), MAX_OPENS_PER_SAMPLE)
         self._extra_entries_left = MAX_EXTRA_ENTRIES
         for folder in self._folders.open_each(now.monotonic, gpu_pids):
@@ -144,6 +152,8 @@ class PageRegistry:
                 self._listed_at[file] = at
 
     def _take_turn(self, is_running: bool, uid: int | None) -> bool:
+        if time.monotonic() > self._open_until:  # The jobs that are known must not go stale.
+            self._opens_left = {True: 0, False: min(self._opens_left[False], OPENS_FOR_EACH_USER)}
         if self._opens_left[is_running] > 0:
             self._opens_left[is_running] -= 1
             return True
@@ -179,6 +189,7 @@ class PageRegistry:
         self.pages[file], self._tenants[file] = page, namespace or str(page.uid)
         series = self._charge(file, page).alone().series
         self._opens_left[page.ended_at is None] -= series // _SERIES_PER_OPEN
+        self._opens_of_user[page.uid] += (page.ended_at is None) * series // _SERIES_PER_OPEN
         self._make_room(now.monotonic)
 
     def _charge(self, file: FileId, page: WatchedPage) -> Charge:

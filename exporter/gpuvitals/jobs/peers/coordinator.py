@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -45,7 +46,13 @@ class Coordinator:
         if settings.client_config_file:
             self._new_fetcher().close()  # A wrong file is reported at start-up.
 
-    def update(self, jobs: Sequence[LocalJob], devices: Sequence[Device]) -> dict[str, JobView]:
+    def update(
+        self,
+        jobs: Sequence[LocalJob],
+        devices: Sequence[Device],
+        users: Mapping[str, object] | None = None,
+    ) -> dict[str, JobView]:
+        """`users` says whose each job id is."""
         now = self._clock()
         every_rank = [rank for job in jobs for rank in job.ranks]
         self._watch_exits(every_rank)
@@ -54,7 +61,7 @@ class Coordinator:
         watches, views = {}, {}
         claimed = 0
         # Work and memory follow a job's size, which its pages may lie about.
-        for job in sorted(jobs, key=lambda job: job.world_size):
+        for job in _in_fair_order(jobs, users or {}):
             claimed += job.world_size
             if claimed > MAX_RANKS:
                 views[job.job_id] = JobView(_TOO_LARGE, local=job.ranks, made_at=now)
@@ -99,3 +106,13 @@ class Coordinator:
         age = max(time.monotonic() - found.at, 0.0)
         error = found.how or rank.error
         return structs.replace(rank, ended_seconds=age, ended_precisely=True, error=error)
+
+
+def _in_fair_order(jobs: Sequence[LocalJob], users: Mapping[str, object]) -> list[LocalJob]:
+    """By the ranks that a job's user claims with it and with their smaller jobs."""
+    claimed: Counter[object] = Counter()
+    place = {}
+    for job in sorted(jobs, key=lambda job: job.world_size):
+        claimed[users.get(job.job_id)] += job.world_size
+        place[job.job_id] = claimed[users.get(job.job_id)]
+    return sorted(jobs, key=lambda job: place[job.job_id])

@@ -33,7 +33,7 @@ from gpuvitals.util.text import printable
 T = TypeVar("T")
 Get = Callable[..., Any]  # Takes a path, and the options of the HTTP client.
 
-JOB_HELP = "A job id or a part of one, an id as squeue prints it, or a job's name."
+_JOB_HELP = "A job id or a part of one, an id as squeue prints it, or a job's name."
 _JOB_TIMEOUT = 30.0  # The exporter gives the other nodes 20 s.
 _FOLDER_TIMEOUT = 10.0
 _MAX_BYTES = 256 << 20
@@ -67,6 +67,19 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
         help="How far back to look for ended jobs in Prometheus. Default: 24h.",
     )
     add_flags(parser, ["state-dir", "peers.allow"])
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    """For the commands that show one job."""
+    parser.add_argument(
+        "--all-ranks", action="store_true", help="List every rank, however large the job."
+    )
+    parser.add_argument(
+        "job",
+        nargs="?",
+        metavar="JOB",
+        help=f"{_JOB_HELP} Default: the running job in the worst state, or else the latest to end.",
+    )
 
 
 def answer(args: argparse.Namespace, show: Callable[[JobSearch, argparse.Namespace], None]) -> int:

@@ -6,7 +6,13 @@ import argparse
 import json
 from pathlib import Path
 
-from gpuvitals.cli.job_search import JOB_HELP, JobSearch, add_search_arguments, answer, note
+from gpuvitals.cli.job_search import (
+    JobSearch,
+    add_job_arguments,
+    add_search_arguments,
+    answer,
+    note,
+)
 from gpuvitals.ui.report.comparison import comparison_json, comparison_lines
 from gpuvitals.ui.report.text import report_lines
 from gpuvitals.util.errors import UsageError
@@ -19,15 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compare", metavar="JOB", help="An earlier job, to show how JOB differs from it."
     )
-    parser.add_argument(
-        "--all-ranks", action="store_true", help="List every rank, however large the job."
-    )
-    parser.add_argument(
-        "job",
-        nargs="?",
-        metavar="JOB",
-        help=f"{JOB_HELP} Default: the running job in the worst state, or else the latest to end.",
-    )
+    add_job_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 
-from gpuvitals.cli.job_search import JOB_HELP, JobSearch, add_search_arguments, answer
+from gpuvitals.cli.job_search import JobSearch, add_job_arguments, add_search_arguments, answer
 from gpuvitals.ui.job_list import naming
 from gpuvitals.ui.why import explain
 from gpuvitals.util.errors import UsageError
@@ -16,19 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_search_arguments(parser)
     parser.add_argument("--json", action="store_true", help="Print the job as JSON.")
     parser.add_argument(
-        "--all-ranks", action="store_true", help="List every rank, however large the job."
-    )
-    parser.add_argument(
         "--flight-recorder",
         metavar="DIR",
         help="Judge a hang from torch's Flight Recorder dumps in this folder, with no exporter.",
     )
-    parser.add_argument(
-        "job",
-        nargs="?",
-        metavar="JOB",
-        help=f"{JOB_HELP} Default: the running job in the worst state, or else the latest to end.",
-    )
+    add_job_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ A metric is declared once, for the scrape and the reference. In each scrape, its
 a `prometheus_client` metric family from rows of label values and measurements.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,7 +96,8 @@ class Family(Declaration):
             if value is not None:
                 keys.append(key)
                 values.append(value)
-        self._check(keys)
+        if keys:
+            self._check(keys)
         return DeclaredMetric(self, keys, values)
 
     def single(self, value: float | None, *label_values: str) -> Metric:
@@ -128,6 +130,8 @@ class SummaryFamily(Declaration):
 
 @dataclass(frozen=True)
 class HistogramFamily(Declaration):
+    """The key of a series is its label values, with its bound or the suffix of its name."""
+
     bounds: tuple[float, ...] = ()  # The upper bounds of the buckets, without +Inf.
 
     def empty(self) -> HistogramMetricFamily:
@@ -135,10 +139,22 @@ class HistogramFamily(Declaration):
 
     def of(self, rows: Iterable[tuple[Labels, Sequence[int], float]]) -> Metric:
         """Takes label values, the cumulative count at each bound and at +Inf, and the sum."""
-        family, bounds = self.empty(), [*map(floatToGoString, self.bounds), "+Inf"]
-        for values, counts, total in rows:
-            family.add_metric(values, list(zip(bounds, counts, strict=True)), total)
-        return family
+        parts = (*self.bounds, math.inf, "_count", "_sum")
+        keys: list[tuple[Labels, object]] = []
+        values: list[float] = []
+        for labels, counts, total in rows:
+            self._check([labels])
+            for part, value in zip(parts, (*counts, counts[-1], total), strict=True):
+                keys.append((labels, part))
+                values.append(value)
+        return DeclaredMetric(self, keys, values)
+
+    def series(self, key: tuple[Labels, float | str]) -> tuple[str, Labels, Labels]:
+        label_values, part = key
+        if isinstance(part, str):
+            return self.name + part, self.labels, label_values
+        bound = floatToGoString(part)  # type: ignore[no-untyped-call]
+        return f"{self.name}_bucket", (*self.labels, "le"), (*label_values, bound)
 
 
 def gauge(name: str, help: str, labels: Labels = ()) -> Family:

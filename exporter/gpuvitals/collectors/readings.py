@@ -7,6 +7,7 @@ from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import (
     GPU_LABELS,
+    DeclaredMetric,
     Family,
     Labels,
     SnapshotCollector,
@@ -29,6 +30,12 @@ LINK_ERRORS = counter(
     (*GPU_LABELS, "link", "kind"),
 )
 
+_Present = list[
+    tuple[tuple[str, str], set[str]]
+]  # Each GPU's labels, and the readings that it has.
+# A family, the label values of its series, and for each series a GPU's place, a key and a divisor.
+_Series = tuple[Family, list[Labels], list[tuple[int, str, float]]]
+
 
 class ReadingFamilies:
     """Declares one collector's readings. Readings with the same metric name share a family."""
@@ -43,16 +50,30 @@ class ReadingFamilies:
             columns = self._columns.setdefault(families.setdefault(reading.metric, family), [])
             columns.append((reading.key, tuple(labels.values()), reading.metric_divisor))
         self.declared = tuple(self._columns)
+        self._keys = {key for columns in self._columns.values() for key, _, _ in columns}
+        self._layout: tuple[_Present, list[_Series]] = ([], [])
 
     def of(self, devices: Sequence[Device]) -> Iterator[Metric]:
-        labelled = [(gpu_labels(device), device.readings) for device in devices]
+        present = [(gpu_labels(d), self._keys.intersection(d.readings)) for d in devices]
+        laid_out_for, layout = self._layout
+        if present != laid_out_for:
+            layout = list(self._lay_out(present))
+            self._layout = present, layout
+        readings = [device.readings for device in devices]
+        for family, labels, sources in layout:
+            values = [readings[gpu][key] / divisor for gpu, key, divisor in sources]
+            yield DeclaredMetric(family, labels, values)
+
+    def _lay_out(self, present: _Present) -> Iterator[_Series]:
         for family, columns in self._columns.items():
-            yield family.of(
-                (gpu + extra, values[key] / divisor)
-                for gpu, values in labelled
+            sources = {
+                (gpu, key, divisor): labels + extra
+                for gpu, (labels, keys) in enumerate(present)
                 for key, extra, divisor in columns
-                if key in values
-            )
+                if key in keys
+            }
+            if sources:
+                yield family, list(sources.values()), list(sources)
 
 
 class ReadingsCollector(SnapshotCollector):

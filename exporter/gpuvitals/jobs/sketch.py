@@ -5,20 +5,20 @@ from __future__ import annotations
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from math import ceil
+
+from msgspec import Struct
 
 from gpuvitals.probe.formats.layout import BUCKET_COUNT, WORD, bucket_of, bucket_seconds
 
 _LANE_BITS = 8 * WORD
 _LANE = (1 << _LANE_BITS) - 1
 MAX_COUNT = (1 << 40) - 1  # Per bucket, so that millions of sketches add up without a carry.
-_EXCESS = sum((_LANE - MAX_COUNT) << _LANE_BITS * index for index in range(BUCKET_COUNT))
+_EXCESS = int.from_bytes((_LANE - MAX_COUNT).to_bytes(WORD, "little") * BUCKET_COUNT, "little")
 
 
-@dataclass(frozen=True, slots=True)
-class Sketch:
+class Sketch(Struct, frozen=True, gc=False):
     """The counts of the buckets from `low` upward, as the 64-bit lanes of one integer.
 
     Adding two integers adds every lane at once, which gives vector speed without numpy.

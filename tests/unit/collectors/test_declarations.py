@@ -51,7 +51,7 @@ def test_a_summary_has_quantiles_a_count_and_a_sum():
 
 
 def test_a_histogram_ends_with_an_infinite_bucket():
-    family = histogram("step", "Help.", ("gpu",), (1,)).of([(("0",), [2, 3], 7)])
+    family = collected(histogram("step", "Help.", ("gpu",), (1,)).of([(("0",), [2, 3], 7)]))
 
     assert type(family) is core.HistogramMetricFamily
     assert series(family) == [

@@ -11,6 +11,7 @@ import stat
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from gpuvitals.jobs.pages import metadata, version1
@@ -324,8 +325,8 @@ class PageReader:
 
 def _is_possible(step: TimedStep) -> bool:
     times = (step.loader_wait, step.collective_time, step.graph_time)
-    cells = (number for cell in step.groups.values() for number in cell)
-    return step.number > 0 and step.duration > 0 and min(*times, *cells) >= 0
+    least = min(chain(times, *step.groups.values()))
+    return step.number > 0 and step.duration > 0 and least >= 0
 
 
 def _check_kind(status: os.stat_result) -> None:

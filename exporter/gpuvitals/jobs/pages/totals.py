@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpuvitals.jobs.sketch import Sketch
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
+class Totals(Struct, frozen=True, gc=False):
     count: int = 0
     nanoseconds: int = 0
     timed_bytes: int = 0  # The payload of the collectives in `count`.
     calls: int = 0  # Collectives seen, including any that could not be timed.
     bytes: int = 0  # Their payload.
-    sketch: Sketch = Sketch()  # noqa: RUF009 (immutable)
+    sketch: Sketch = Sketch()
 
     @property
     def seconds(self) -> float:

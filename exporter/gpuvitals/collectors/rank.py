@@ -147,7 +147,7 @@ def _summary_rows(
         for key, totals in rank.totals.items():
             if key.kind == kind and totals.count:
                 labels = (*rank_labels, *[getattr(key, name) for name in key_labels])
-                recent = rank.recent[key].sketch.quantiles(QUANTILES)  # Empty in a quiet window.
+                recent = rank.recent_of(key).sketch.quantiles(QUANTILES)  # Empty if it was quiet.
                 quantiles = dict(zip(QUANTILES, recent, strict=False))
                 yield labels, quantiles, totals.count, totals.seconds
 

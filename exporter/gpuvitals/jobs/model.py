@@ -88,11 +88,12 @@ class Rank:
     @cached_property
     def recent(self) -> Mapping[SeriesKey, Totals]:
         """Over the window."""
-        before = self.totals_before_window
-        return {
-            key: totals - before[key] if key in before else totals
-            for key, totals in self.totals.items()
-        }
+        return {key: self.recent_of(key) for key in self.totals}
+
+    def recent_of(self, key: SeriesKey) -> Totals:
+        """One of `recent`, which is not kept."""
+        before = self.totals_before_window.get(key)
+        return self.totals[key] if before is None else self.totals[key] - before
 
     @property
     def recent_breakdown(self) -> Breakdown:
@@ -105,7 +106,7 @@ class Rank:
 
     def bus_bandwidth(self, key: SeriesKey) -> float | None:
         """Bytes per second over the window, as nccl-tests defines it."""
-        recent = self.recent[key]
+        recent = self.recent_of(key)
         size = next((group.size for group in self.state.groups if group.name == key.group), 1)
         if size < 2 or not (recent.timed_bytes and recent.nanoseconds):
             return None

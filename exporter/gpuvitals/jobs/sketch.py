@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from math import ceil
 
@@ -16,6 +17,19 @@ _LANE_BITS = 8 * WORD
 _LANE = (1 << _LANE_BITS) - 1
 MAX_COUNT = (1 << 40) - 1  # Per bucket, so that millions of sketches add up without a carry.
 _EXCESS = int.from_bytes((_LANE - MAX_COUNT).to_bytes(WORD, "little") * BUCKET_COUNT, "little")
+_seconds = lru_cache(maxsize=BUCKET_COUNT)(bucket_seconds)
+
+
+@lru_cache(maxsize=64)
+def _place(share: float, count: int) -> int:
+    # The rounding keeps 0.07 * 100 from asking for the eighth sample.
+    return max(1, ceil(round(share * count, 6)))
+
+
+@lru_cache(maxsize=64)
+def _buckets_up_to(seconds: float) -> int:
+    last = bucket_of(seconds * 1e9)
+    return last + (bucket_seconds(last) <= seconds)
 
 
 class Sketch(Struct, frozen=True, gc=False):
@@ -85,14 +99,12 @@ class Sketch(Struct, frozen=True, gc=False):
         running = list(accumulate(self._counts()))
         if not running:
             return []
-        # The rounding keeps 0.07 * 100 from asking for the eighth sample.
-        places = (max(1, ceil(round(share * running[-1], 6))) for share in shares)
-        return [bucket_seconds(self.low + bisect_left(running, place)) for place in places]
+        low, count = self.low, running[-1]
+        return [_seconds(low + bisect_left(running, _place(share, count))) for share in shares]
 
     def count_up_to(self, seconds: float) -> int:
         """How many durations were at most `seconds`, to within a bucket."""
-        last = bucket_of(seconds * 1e9)
-        buckets = last - self.low + (bucket_seconds(last) <= seconds)
+        buckets = _buckets_up_to(seconds) - self.low
         return (self.lanes & ((1 << _LANE_BITS * max(buckets, 0)) - 1)) % _LANE
 
     def _lanes_from(self, low: int) -> int:

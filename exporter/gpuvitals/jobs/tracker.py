@@ -13,7 +13,7 @@ from gpuvitals.jobs.cuda_memory import Claim
 from gpuvitals.jobs.interruptions import InterruptionTracker
 from gpuvitals.jobs.model import Breakdown, Rank, TorchMemory
 from gpuvitals.jobs.pages.metadata import SeriesKey
-from gpuvitals.jobs.pages.totals import Totals
+from gpuvitals.jobs.pages.totals import Totals, compress, decompress
 from gpuvitals.jobs.pages.watched import Moment, WatchedPage
 from gpuvitals.jobs.signals import read_signals
 from gpuvitals.jobs.stoppage import StoppageReader
@@ -24,6 +24,14 @@ from gpuvitals.workloads.model import NOBODY, Owner
 
 CUDA_MEMORY_FRESH_FOR = 15.0
 _OWNER_FRESH_FOR = 5.0
+
+_Counts = tuple[Mapping[SeriesKey, Totals], Breakdown]
+
+
+def _pack(counts: _Counts) -> Callable[[], _Counts]:
+    series, breakdown = counts
+    keys, data = tuple(series), compress(series.values())
+    return lambda: (dict(zip(keys, decompress(data), strict=True)), breakdown)
 
 
 class Gpus:
@@ -45,8 +53,7 @@ class RankTracker:
         self.page = page
         self._pid, self._node = pid, node
         began_at = page.contents.header[Header.STARTED_AT] / 1e9
-        self._window: Window[tuple[Mapping[SeriesKey, Totals], Breakdown]]
-        self._window = Window(window, began_at, ({}, Breakdown()))
+        self._window: Window[_Counts] = Window(window, began_at, ({}, Breakdown()), _pack)
         self._account = StepAccount()
         self._stoppage = StoppageReader(page, procfs)
         self._interruptions = InterruptionTracker(page)

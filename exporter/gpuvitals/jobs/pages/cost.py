@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuvitals.jobs.pages.metadata import COLLECTIVE
 from gpuvitals.jobs.pages.reader import Contents
-from gpuvitals.jobs.verdicts.profiles import Batch
+from gpuvitals.jobs.verdicts.profiles import Batch, Site
 from gpuvitals.jobs.window import SLICES
 
 # A test holds these figures above what the collectors make of a page.
@@ -59,13 +59,17 @@ class StackMeter:
     def __init__(self) -> None:
         self.bytes = 0
         self._kept: dict[bool, deque[Batch]] = {}
+        self._counted: dict[int, Site] = {}  # By id.
         self._uncounted = 0
+        self._has_grown = False
 
     def add(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             self._kept.setdefault(batch.of_worker, deque(maxlen=_KEPT_BATCHES)).append(batch)
             self._uncounted += 1
-        if self._uncounted >= _RECOUNT_EVERY:
+            self._has_grown |= any(id(site) not in self._counted for site in batch.sites)
+        if self._uncounted >= (_RECOUNT_EVERY if self._has_grown else _KEPT_BATCHES):
             kept = (batch for batches in self._kept.values() for batch in batches)
-            frames = {id(site): len(site.frames) for batch in kept for site in batch.sites}
-            self.bytes, self._uncounted = _FRAME_BYTES * sum(frames.values()), 0
+            self._counted = {id(site): site for batch in kept for site in batch.sites}
+            self.bytes = _FRAME_BYTES * sum(len(site.frames) for site in self._counted.values())
+            self._uncounted, self._has_grown = 0, False

@@ -63,7 +63,15 @@ def _parse(text: bytes, of_worker: bool) -> Batch | None:
     counts = tuple(count for count, _, _ in note.stacks)
     if not 0 < note.samples >= sum(counts):
         return None
-    return Batch(note.at / 1e9, of_worker, note.steps, note.samples, sites, counts)
+    return Batch(note.at / 1e9, of_worker, note.steps, note.samples, *_shared(sites, counts))
+
+
+@functools.lru_cache(maxsize=128)
+def _shared(
+    sites: tuple[Site, ...], counts: tuple[int, ...]
+) -> tuple[tuple[Site, ...], tuple[int, ...]]:
+    """The equal tuples of an earlier batch, if any, since batches are kept for minutes."""
+    return sites, counts
 
 
 @functools.lru_cache(maxsize=1024)

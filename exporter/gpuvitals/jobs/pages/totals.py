@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import marshal
+import zlib
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from gpuvitals.jobs.sketch import Sketch
 
@@ -48,3 +53,14 @@ class Totals(Struct, frozen=True, gc=False):
 
 
 NOTHING = Totals()
+
+
+def compress(totals: Iterable[Totals]) -> bytes:
+    """Most of a sketch's bytes are zero, so this takes about a tenth of the memory."""
+    rows = [(astuple(each)[:-1], astuple(each.sketch)) for each in totals]
+    return zlib.compress(marshal.dumps(rows), 1)
+
+
+def decompress(data: bytes) -> list[Totals]:
+    rows = marshal.loads(zlib.decompress(data))
+    return [replace(Totals(*numbers), sketch=Sketch(*sketch)) for numbers, sketch in rows]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections import deque
 from collections.abc import Sequence
 
@@ -58,8 +59,8 @@ class StepStatsTracker:
         self._least_work = RecentLeast(rules.baseline_seconds)
         self._least_step = RecentLeast(rules.baseline_seconds)
         self._waits: deque[tuple[int, float]] = deque(maxlen=MAX_WAITS)
-        self._long_waits: deque[float] = deque(maxlen=int(rules.long_window_steps))
-        self._step_changes: deque[float] = deque(maxlen=int(rules.long_window_steps))
+        # An array takes a quarter of the memory that a deque of floats does.
+        self._long_waits, self._step_changes = array("d"), array("d")
         self._last_number = 0
         self._clock = 0.0
         self._recorded_at = 0.0
@@ -107,6 +108,8 @@ class StepStatsTracker:
                 window.append((self._clock, record))
                 self._waits.append((record.number, round(record.collective_seconds, 5)))
                 self._long_waits.append(record.collective_seconds)
+        longest = int(rules.long_window_steps)
+        del self._long_waits[:-longest], self._step_changes[:-longest]
         oldest = self._clock - rules.window_seconds
         while len(window) > rules.window_steps and window[0][0] < oldest:
             window.popleft()
@@ -119,7 +122,7 @@ class StepStatsTracker:
         wait = spread([record.collective_seconds for record in records])
         work = spread([r.seconds - r.collective_seconds for r in records]).median
         step_grown = self._least_step.growth(self._clock, step)
-        long_waits = self._long_waits
+        is_long = len(self._long_waits) == int(self._rules.long_window_steps)
         names = sorted({name for record in records for name in record.groups})
         return StepStats(
             steps=len(records),
@@ -129,14 +132,14 @@ class StepStatsTracker:
             waits=tuple(self._waits),
             groups=tuple(self._group_pace(name, records) for name in names),
             work_grown=self._least_work.growth(self._clock, work),
-            long_wait=spread(list(long_waits)) if len(long_waits) == long_waits.maxlen else None,
+            long_wait=spread(self._long_waits.tolist()) if is_long else None,
             step_grown=self._beyond_chance(step_grown, len(records)),
             in_graphs=any(record.in_graphs for record in records),
         )
 
     def _beyond_chance(self, growth: float, steps: int) -> float:
         """The usual step is the luckiest median so far, so uneven steps always seem to grow."""
-        change = spread(list(self._step_changes) or [0.0]).median
+        change = spread(self._step_changes.tolist() or [0.0]).median
         error = _ERROR_IN_CHANGES * change / math.sqrt(steps)
         return growth if growth > (self._rules.standard_errors + _LUCK) * error else 0.0
 

@@ -12,7 +12,9 @@ from gpuvitals.util import logs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--replay", metavar="FILE", help="Serve a `gpuvitals capture` instead.")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--hang", action="store_true", help="Show a job that hangs, not a slow one.")
+    kind.add_argument("--replay", metavar="FILE", help="Serve a `gpuvitals capture` instead.")
     add_flags(parser)
 
 
@@ -24,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         return 0
     with tempfile.TemporaryDirectory(prefix="gpuvitals-demo-") as folder:
         keeping = replace(settings, state_dir=folder, keeps_state=True)
-        serve(keeping, demo_sampler(settings, folder), past=simulated_past(settings))
+        serve(keeping, demo_sampler(settings, folder, args.hang), past=simulated_past(settings))
     return 0

@@ -12,10 +12,10 @@ from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
 
 
-def demo_sampler(settings: Settings, report_dir: str | None = None) -> Sampler:
+def demo_sampler(settings: Settings, report_dir: str | None = None, hangs: bool = False) -> Sampler:
     """The simulated job's report goes to `report_dir`, and never among the real ones."""
     owners = SimulatedAttributor()
-    jobs = SimulatedJobMonitor(settings, owners.owner_of)
+    jobs = SimulatedJobMonitor(settings, owners.owner_of, hangs)
     node = NodeMonitor(settings, SimulatedHost(), simulated_log())
     reports = None
     if report_dir is not None:

@@ -32,6 +32,7 @@ STRAGGLER = 4  # Its loader cannot keep up.
 
 _MS = 1_000_000
 _HISTORY = 45  # Seconds that the job has been running when the demo starts.
+_HUNG_FOR = 40  # The seconds by which the history of a job that hangs is longer.
 _MAX_CATCH_UP = 60_000 * _MS  # After the machine has slept.
 _COMPUTE, _LOADER, _SLOW_LOADER = 180 * _MS, 0.4 * _MS, 55 * _MS
 _LAUNCH = 4200
@@ -52,21 +53,26 @@ _PARTS = ("steps", "dataloader", "collectives", "progress", "launch", "memory", 
 class SimulatedJobMonitor:
     """One rank for each simulated GPU that is a training process's own."""
 
-    def __init__(self, settings: Settings, owner_of: Callable[[int], Owner]) -> None:
+    def __init__(
+        self, settings: Settings, owner_of: Callable[[int], Owner], hangs: bool = False
+    ) -> None:
+        self._hangs, self._history = hangs, _HISTORY + _HUNG_FOR * hangs
         self._folder = tempfile.mkdtemp(prefix="gpuvitals-demo-")
         private = dataclasses.replace(settings, page_dir=self._folder)
         self._moment = Moment.now()
         self._monitor = JobMonitor(private, owner_of, simulated=True, clock=lambda: self._moment)
         self._job: _Job | None = None
         # On a machine that has just booted, the job's past would lie before the clock's zero.
-        self._clock_offset = max(_HISTORY - self._moment.monotonic, 0.0)
+        self._clock_offset = max(self._history - self._moment.monotonic, 0.0)
 
     def sample(self, devices: Sequence[Device], node: Node | None = None) -> Training:
         now = Moment.now()
         now = now._replace(monotonic=now.monotonic + self._clock_offset)
         if self._job is None:
-            self._job = _Job(self._folder, _training_gpus(devices), now.monotonic - _HISTORY)
-            for ago in range(_HISTORY - 3, 0, -3):  # So that there is a verdict from the start.
+            self._job = _Job(self._folder, _training_gpus(devices), now.monotonic, self._history)
+            if self._hangs:
+                self._job.hangs_at = round((now.monotonic - _HUNG_FOR) * 1e9)
+            for ago in range(self._history - 3, 0, -3):  # So there is a verdict from the start.
                 self._sample_at(self._job, Moment(now.monotonic - ago, now.unix - ago), devices)
         return self._sample_at(self._job, now, devices)
 
@@ -91,9 +97,12 @@ def _training_gpus(devices: Sequence[Device]) -> list[Device]:
 
 
 class _Job:
-    def __init__(self, folder: str, gpus: list[Device], began_at: float) -> None:
+    def __init__(self, folder: str, gpus: list[Device], now: float, age: int) -> None:
+        self.hangs_at: int | None = None
+        self._is_hung = False
+        self._began_at_unix = time.time_ns() - age * 10**9
         self._random = random.Random(0)
-        self._now = self._sampled_at = round(began_at * 1e9)
+        self._now = self._sampled_at = round((now - age) * 1e9)
         self._gc_totals = [0] * len(gpus)
         self._straggler = min(STRAGGLER, len(gpus) - 1)
         self._uuids = [gpu.uuid for gpu in gpus]
@@ -102,15 +111,33 @@ class _Job:
             page.end_step(self._now)
 
     def run_until(self, now: int) -> None:
-        self._now = max(self._now, now - _MAX_CATCH_UP)
-        while self._pages and self._now + 2 * _COMPUTE < now:
+        until = now if self.hangs_at is None else min(now, self.hangs_at)
+        self._now = max(self._now, until - _MAX_CATCH_UP)
+        while self._pages and self._now + 2 * _COMPUTE < until:
             self._step()
             if self._now - self._sampled_at >= stacks.BATCH_NANOSECONDS:
                 self._sampled_at = self._now
                 for rank, page in enumerate(self._pages):
                     stacks.write_samples(page, rank == self._straggler, self._now)
+        if until < now:
+            self._hang(now)
         for page in self._pages:
             page.heartbeat(now)
+
+    def _hang(self, now: int) -> None:
+        """The late rank's next batch never comes, and the others wait for it in a collective."""
+        for rank, page in enumerate(self._pages):
+            is_stuck = rank == self._straggler
+            page.set_stack(stacks.STUCK if is_stuck else stacks.WAITING, now)
+            if self._is_hung:
+                continue
+            page.set_phase(Phase.DATALOADER if is_stuck else Phase.COLLECTIVE, self._now)
+            if not is_stuck:
+                group, (op, payload) = page.groups[0], _COLLECTIVES[0]
+                for field in (Group.ENQUEUED, Group.STARTED, Group.LAST_NUMBER):
+                    group[field] += 1
+                group[Group.LAST_OP], group[Group.LAST_BYTES] = OPS.index(op), payload
+        self._is_hung = True
 
     def read_memory(self, devices: Sequence[Device], unix_now: float) -> None:
         by_uuid = {device.uuid: device for device in devices}
@@ -136,7 +163,7 @@ class _Job:
         page = PageWriter(
             folder, {**identity, "host": "simulated", "gpu_uuid": gpu.uuid}, self._now
         )
-        page.words[Header.STARTED_AT_UNIX] = time.time_ns() - _HISTORY * 10**9
+        page.words[Header.STARTED_AT_UNIX] = self._began_at_unix
         page.write_note(layout.RENDEZVOUS, {"job_id": JOB_ID, "attempt": 0})
         page.add_group("0", ranks, "nccl", "default_pg")
         page.add_device(gpu.uuid, rank)

@@ -20,6 +20,17 @@ _NEXT_BATCH = (Activity.WAITING_FOR_WORKERS, ((_TRAIN, 131, "train"),))
 _DECODE = (Activity.LOADING, ((_DATA, 88, "decode_image"), (_DATA, 57, "__getitem__")))
 _TOKENIZE = (Activity.LOADING, ((_DATA, 103, "tokenize"), (_DATA, 58, "__getitem__")))
 
+# The whole stacks of a hang, innermost first.
+_TORCH = "/simulated/site-packages/torch"
+_MAIN = (_TRAIN, 203, "<module>")
+STUCK = (
+    (f"{_TORCH}/utils/data/dataloader.py", 1310, "_try_get_data"),
+    (f"{_TORCH}/utils/data/dataloader.py", 741, "__next__"),
+    (_TRAIN, 131, "train"),
+    _MAIN,
+)
+WAITING = ((_TRAIN, 142, "train"), _MAIN)
+
 Weights = Mapping[Site | None, int]  # None stands for a worker that is idle.
 _THREAD: dict[bool, Weights] = {False: {_ITEM: 1}, True: {_ITEM: 4, _NEXT_BATCH: 1}}
 _WORKER: dict[bool, Weights] = {

@@ -131,7 +131,7 @@ class _Job:
             page.set_stack(stacks.STUCK if is_stuck else stacks.WAITING, now)
             if self._is_hung:
                 continue
-            page.set_phase(Phase.DATALOADER if is_stuck else Phase.COLLECTIVE, self._now)
+            page.set_phase(Phase.LOADER if is_stuck else Phase.COLLECTIVE, self._now)
             if not is_stuck:
                 group, (op, payload) = page.groups[0], _COLLECTIVES[0]
                 for field in (Group.ENQUEUED, Group.STARTED, Group.LAST_NUMBER):

@@ -48,6 +48,8 @@ def step_facts(job: Json) -> Iterator[Fact]:
     yield "Step time", _shares(job["breakdown"], PART_LABELS)
     parts = job.get("step_parts") or {}
     yield "Step parts", _shares(parts, {part: part for part in parts})
+    if job["running"] and job["verdict"]["state"] in ("hung", "suspended"):
+        return  # The rates are from before it stopped.
     rates = [(job.get(f"{unit}_per_second"), unit) for unit in ("samples", "tokens")]
     counts = " and ".join(f"{rate(number)} {unit}" for number, unit in rates if number)
     yield "Throughput", counts and f"{counts} a second"

@@ -30,6 +30,10 @@ def verdict_state(job: Json) -> str:
     return str(job["verdict"]["state"]) if job["verdict"]["state"] in LEVELS else "unknown"
 
 
+def is_down(job: Json) -> bool:
+    return LEVELS[verdict_state(job)] == "critical"
+
+
 def urgency(job: Json) -> int:
     return list(LEVELS).index(verdict_state(job))
 

@@ -51,8 +51,9 @@ def _name(job: ListedJobJson) -> str:
     """What the owner calls it, with the scheduler's id where the job's own id lacks that."""
     if job.workload is None:
         return ""
-    words = (job.workload.id * (job.workload.id not in job.job_id), job.workload.name)
-    return " ".join(dict.fromkeys(filter(None, words)))
+    name, scheduler_id = job.workload.name, job.workload.id
+    adds_nothing = scheduler_id in job.job_id or scheduler_id.rpartition("/")[2] == name
+    return " ".join(filter(None, ("" if adds_nothing else scheduler_id, name)))
 
 
 def _severity(job: ListedJobJson) -> tuple[int, float]:

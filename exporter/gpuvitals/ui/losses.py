@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuvitals.jobs.verdicts import wording
 from gpuvitals.jobs.verdicts.causes import WORDS
 from gpuvitals.jobs.verdicts.state import Frame
-from gpuvitals.ui.formatters import Json, percent
+from gpuvitals.ui.formatters import Json, is_down, percent
 from gpuvitals.ui.times import span
 
 # Every job loses a little, so nothing is named until the losses together reach both of these.
@@ -103,7 +103,7 @@ def loss_lines(job: Json) -> list[str]:
     lines = [] if _is_in_headline(job) else [lead]
     for loss in named:
         lines.append(f"{percent(loss.ratio):>5} {loss.phrase}")
-        if loss.advice:
+        if loss.advice and not is_down(job):  # It would compete with the advice on the fault.
             lines.append(f"      {loss.advice}")
     if (rest := total_ratio(job) - sum(loss.ratio for loss in named)) >= 0.005:
         lines.append(f"{percent(rest):>5} to smaller causes")

@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 
 from gpuvitals.jobs.verdicts.wording import rank_list
 from gpuvitals.ui import figures, losses
-from gpuvitals.ui.formatters import ABSENT, Json, duration, frame, known, mean_seconds, percent
+from gpuvitals.ui.formatters import (
+    ABSENT,
+    Json,
+    duration,
+    frame,
+    is_down,
+    known,
+    mean_seconds,
+    percent,
+)
 from gpuvitals.ui.report.content import ending, last_fault, last_fault_line
 from gpuvitals.ui.tables import aligned, paragraphs
 from gpuvitals.util.text import printable
@@ -30,15 +39,14 @@ def explain(job: Json, all_ranks: bool = False) -> list[str]:
 def diagnosis(job: Json) -> list[list[str]]:
     """The paragraphs that back the verdict up, with those of a fault that the job's end hid.
 
-    Lost time leads for a job that moves. For one that has stopped, it matters less than why.
+    Lost time leads, except for a job that is stuck or dead, where it matters less than why.
     """
     cost, said = losses.loss_lines(job), [job["verdict"]["summary"]]
     sections = _findings(job, job["verdict"], [*said, *cost])
     if fault := last_fault(job):
         before = last_fault_line(fault)
         sections += _findings(job, fault["verdict"], [*said, *cost, before], before)
-    is_moving = job["verdict"]["state"] in _MOVING_STATES
-    sections = [cost, *sections] if is_moving else [*sections, cost]
+    sections = [*sections, cost] if is_down(job) else [cost, *sections]
     return [*sections, list(_gaps(job["missing"]))]
 
 
@@ -61,12 +69,17 @@ def stacks(verdict: Json) -> list[list[str]]:
     return _grouped_stacks(verdict) or [list(_stack(verdict))]
 
 
+def state_and_cause(verdict: Json) -> str:
+    """The cause of a cancelled job is that of its slowness, and would read as that of its end."""
+    has_cause = verdict["cause"] and verdict["state"] != "cancelled"
+    return f"{verdict['state']} ({verdict['cause']})" if has_cause else str(verdict["state"])
+
+
 def _subtitle(job: Json) -> str:
     verdict = job["verdict"]
-    cause = f" ({verdict['cause']})" if verdict["cause"] else ""
     parts = [
         f"{'SIMULATED ' if job.get('simulated') else ''}job {job['job_id']}: "
-        f"{verdict['state']}{cause}",
+        f"{state_and_cause(verdict)}",
         f"{len(job['ranks'])} of {job['world_size']} ranks in sight",
     ]
     if verdict["lost_ratio"]:

@@ -59,6 +59,18 @@ def test_a_column_with_no_value_is_left_out(job):
     assert "LOADER" not in "".join(explain(job | {"ranks": ranks}))
 
 
+def test_the_demo_of_a_hang_shows_like_stacks_once():
+    with Exporter("--hang", command="demo") as demo:
+        eventually(lambda: demo.json()["jobs"][0]["verdict"]["state"] == "hung")
+        lines = explain(demo.json("/jobs/simulated-llm-pretrain"))
+    assert "rank 4 (simulated, GPU 4) is stuck" in lines[0]
+    assert not any("samples" in line or "gc.freeze" in line for line in lines)
+    assert [line for line in lines if line.startswith("Stack of")] == [
+        "Stack of rank 4, innermost first:",
+        "Stack of ranks 0-3, 5, innermost first:",
+    ]
+
+
 def test_a_part_of_the_id_selects_the_job(demo, job, capsys):
     assert main(["why", "--url", demo.url, "--json", job["job_id"][1:-1]]) == 0
     assert json.loads(capsys.readouterr().out)["job_id"] == job["job_id"]

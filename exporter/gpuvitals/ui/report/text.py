@@ -6,12 +6,11 @@ from gpuvitals.ui.formatters import Json
 from gpuvitals.ui.losses import headline, named_losses
 from gpuvitals.ui.report import content
 from gpuvitals.ui.tables import aligned, paragraphs
-from gpuvitals.ui.why import MAX_ROWS, diagnosis
+from gpuvitals.ui.why import MAX_ROWS, diagnosis, state_and_cause
 
 
 def report_lines(report: Json, all_ranks: bool = False) -> list[str]:
-    verdict = report["verdict"]
-    state = verdict["state"] + (f" ({verdict['cause']})" if verdict["cause"] else "")
+    state = state_and_cause(report["verdict"])
     ranks = content.rank_table(report, None if all_ranks else MAX_ROWS)
     others = content.tables(report, with_losses=not named_losses(report))
     tables = (content.timeline_table(report), *others, ranks)

@@ -80,8 +80,7 @@ def summary(job: Json) -> Text:
 def answer(canvas: Canvas, job: Json) -> list[Text]:
     """What is wrong, what it has cost and what to do, in at most two lines each."""
     # Old losses are beside the point while a job is stuck or dead.
-    is_down = fmt.LEVELS[verdict_state(job)] == "critical"
-    cost = "" if is_down else losses.loss_sentence(job)
+    cost = "" if fmt.is_down(job) else losses.loss_sentence(job)
     where = why.remedy(job["verdict"] | {"advice": None}, [job["verdict"]["summary"], cost])
     paragraphs = (summary(job), *map(Text, (cost, *where)), Text(losses.first_advice(job), "cyan"))
     return [line for text in paragraphs if text for line in canvas.wrap(text, limit=2)]

@@ -129,6 +129,7 @@ class _Job:
         for rank, page in enumerate(self._pages):
             is_stuck = rank == self._straggler
             page.set_stack(stacks.STUCK if is_stuck else stacks.WAITING, now)
+            page.set_signal("training", page.series("step").words[Series.SUM] + now - self._now)
             if self._is_hung:
                 continue
             page.set_phase(Phase.LOADER if is_stuck else Phase.COLLECTIVE, self._now)

@@ -34,12 +34,6 @@ def identity(job: Json) -> list[Fact]:
     return measured([("Name", name * (name != job["job_id"])), ("Owner", who)])
 
 
-def label(job: Json) -> str:
-    """Such as " (llm-pretrain, alice)", to follow the job's id."""
-    words = ", ".join(text for _, text in identity(job))
-    return words and f" ({words})"
-
-
 def time_facts(job: Json) -> list[Fact]:
     return measured([("Goodput", _goodput(job)), *_small_losses(job), *step_facts(job)])
 

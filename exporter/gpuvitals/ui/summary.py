@@ -60,7 +60,8 @@ def _heading(job: Job, report: Json) -> str:
     ranks = count(here, "rank") if here >= job.world_size else f"{here} of {job.world_size} ranks"
     steps = count(max(rank.state.steps for rank in job.ranks), "step")
     restarts = f" since restart {job.view.attempt}" if job.view.attempt else ""
-    return f"job {job.job_id}{figures.label(report)}, {ranks}, {steps}{restarts}"
+    name = dict(figures.identity(report)).get("Name")  # Its owner is the reader.
+    return f"job {job.job_id}{f' ({name})' if name else ''}, {ranks}, {steps}{restarts}"
 
 
 def _details(job: Job) -> Iterator[str]:

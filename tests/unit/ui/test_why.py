@@ -64,6 +64,7 @@ def test_the_demo_of_a_hang_shows_like_stacks_once():
         eventually(lambda: demo.json()["jobs"][0]["verdict"]["state"] == "hung")
         lines = explain(demo.json("/jobs/simulated-llm-pretrain"))
     assert "rank 4 (simulated, GPU 4) is stuck" in lines[0]
+    assert any(line.startswith("Goodput") and "% hung" in line for line in lines)
     assert not any("samples" in line or "gc.freeze" in line for line in lines)
     assert [line for line in lines if line.startswith("Stack of")] == [
         "Stack of rank 4, innermost first:",

@@ -62,9 +62,9 @@ def title(canvas: Canvas, job: Json) -> Text:
     if (job["verdict"]["lost_ratio"] or 0) >= 0.005:
         facts.append(f"losing {fmt.percent(job['verdict']['lost_ratio'])} of its GPU time")
     left, right = _badge(canvas, job), Text(f" {', '.join(facts)}")
-    name = job_figures.label(job).lstrip()
-    if name and left.cell_len + len(name) + right.cell_len + 2 <= canvas.width:
-        left.append(f"{name} ")
+    name = ", ".join(text for _, text in job_figures.identity(job))
+    if name and left.cell_len + len(name) + right.cell_len + 4 <= canvas.width:
+        left.append(f"({name}) ")
     return canvas.between(left, right, canvas.glyphs("─", "-"))
 
 
@@ -172,7 +172,7 @@ def latency_line(job: Json) -> Text:
     if "all_reduce" in shown:
         shown.pop("collective", None)
     parts = (
-        Text.assemble((f"{name} ", "dim"), fmt.latency(job[key]["p50_ms"], job[key]["p99_ms"]))
+        Text.assemble((f"({name}) ", "dim"), fmt.latency(job[key]["p50_ms"], job[key]["p99_ms"]))
         for key, name in shown.items()
     )
     return Text.assemble(("p50/p99 ", "bold"), Text("  ").join(parts) or "no samples in the window")

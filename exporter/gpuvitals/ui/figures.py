@@ -39,7 +39,10 @@ def time_facts(job: Json) -> list[Fact]:
 
 
 def step_facts(job: Json) -> Iterator[Fact]:
-    yield "Step time", _shares(job["breakdown"], PART_LABELS)
+    shares = dict(job["breakdown"] or {})
+    if job["world_size"] == 1 and not shares.get("collective"):
+        shares["collective"] = None  # It has no peer to wait for.
+    yield "Step time", _shares(shares, PART_LABELS)
     parts = job.get("step_parts") or {}
     yield "Step parts", _shares(parts, {part: part for part in parts})
     if job["running"] and job["verdict"]["state"] in ("hung", "suspended"):
@@ -55,8 +58,8 @@ def rate(value: float | None) -> str:
     return ABSENT if value is None else f"{value:,.{int(value < 100)}f}"
 
 
-def _shares(shares: Json | None, names: Mapping[str, str]) -> str:
-    parts = (((shares or {}).get(key), name) for key, name in names.items())
+def _shares(shares: Json, names: Mapping[str, str]) -> str:
+    parts = ((shares.get(key), name) for key, name in names.items())
     return ", ".join(f"{percent(share)} {name}" for share, name in parts if share is not None)
 
 

@@ -46,7 +46,8 @@ def test_the_first_screen_says_what_is_wrong_what_it_costs_and_what_to_do(snapsh
     cable = {"state": "degraded", "detail": "Port mlx5_2 is down. Check its cable."}
     reasons = [reason | {"detail": f"GPU 7: {reason['detail']}"}, cable]
     snapshot["node"]["health"] = {"state": "failed", "reasons": reasons}
-    screen = text(snapshot)
+    assert re.search(r"FAILED  other .*Rank 9 lost its GPU.*STRAGGLER", text(snapshot), re.DOTALL)
+    screen = text(snapshot, keys=["tab"])
     words = " ".join(screen.split())
     for expected in (
         "node FAILED",

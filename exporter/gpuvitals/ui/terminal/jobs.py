@@ -32,7 +32,12 @@ _LATENCIES = {
 
 
 def by_urgency(jobs: Sequence[Json]) -> list[Json]:
-    return sorted(jobs, key=lambda job: (not job["running"], fmt.urgency(job)))
+    return sorted(jobs, key=lambda job: (not _is_current(job), fmt.urgency(job)))
+
+
+def _is_current(job: Json) -> bool:
+    """A job that has just failed is news for as long as the exporter keeps it."""
+    return bool(job["running"]) or verdict_state(job) == "failed"
 
 
 def is_culprit(job: Json, rank: Json) -> bool:
@@ -88,11 +93,8 @@ def answer(canvas: Canvas, job: Json) -> list[Text]:
 
 def other_jobs(canvas: Canvas, others: Sequence[Json]) -> list[Text]:
     """A line for each of the most urgent, so that one job's trouble never hides another's."""
-    live = [job for job in others if job["running"] or verdict_state(job) == "failed"]
-    return [
-        _badge(canvas, job) + job["verdict"]["summary"]
-        for job in sorted(live, key=fmt.urgency)[:_MAX_OTHERS]
-    ]
+    shown = by_urgency(list(filter(_is_current, others)))[:_MAX_OTHERS]
+    return [_badge(canvas, job) + job["verdict"]["summary"] for job in shown]
 
 
 def rank_table(canvas: Canvas, job: Json) -> list[Text]:

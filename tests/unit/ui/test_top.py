@@ -41,7 +41,7 @@ def test_it_fits_follows_a_resize_and_leaves_the_terminal_as_it_was(demo, snapsh
         top.tmux("resize-window", "-x", 5, "-y", 2)
         top.tmux("resize-window", "-x", 150, "-y", 50)
         eventually(lambda: "q quit" in top.showing("Perf", "PID").splitlines()[49])
-        top.tmux("resize-window", "-x", 60, "-y", 14)
+        top.tmux("resize-window", "-x", 60, "-y", 18)
         top.showing("more GPUs", "STRAGGLER")
 
         top.tmux("send-keys", "d", *["PageDown"] * 15)

@@ -6,7 +6,6 @@ Run from the repository's root: python -m benchmarks.jobs_cost
 import contextlib
 import gc
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
+from benchmarks import ranks as simulated
 from benchmarks.bytecode import compile_as_pip_does
 from gpuvitals.collectors.job import JobCollector
 from gpuvitals.collectors.rank import RankCollector
@@ -37,20 +37,24 @@ def cpu_ms(call, *arguments):
 
 def collect(training):
     snapshot = Snapshot(0, False, Driver(AVAILABLE), training=training)
-    return [collector(lambda: snapshot).collect() for collector in (RankCollector, JobCollector)]
+    return [
+        collector(lambda: snapshot).collect_lazily() for collector in (RankCollector, JobCollector)
+    ]
 
 
 @contextlib.contextmanager
 def stepping(count):
     """A monitor, and a function that makes every rank take a second's worth of steps."""
-    noise = random.Random(0).lognormvariate
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Bench(Path(folder))) as bench:
         ranks = [bench.rank(rank=rank, world_size=count) for rank in range(count)]
+        for rank in ranks:
+            simulated.set_up(rank.page, "GPU-0")
 
         def step():
-            bench.clock.advance(1)
-            for rank in ranks * STEPS_PER_SAMPLE:
-                rank.step(200 * noise(0, 0.05), 0.5 * noise(0, 1), 10 * noise(0, 0.5))
+            for _ in range(STEPS_PER_SAMPLE):
+                bench.clock.advance(simulated.STEP_SECONDS)
+                for rank in ranks:
+                    simulated.step(rank.page, bench.clock.ns)
 
         yield bench, step
 

@@ -1,6 +1,8 @@
 """A job with no torch in it: processes that sleep and write their pages as the probe does.
 
-python -m benchmarks.ranks FOLDER JOB_ID GROUPS UUID...   one rank per UUID, until stdin closes
+python -m benchmarks.ranks FOLDER JOB_ID GROUPS STEP_SECONDS UUID...
+
+It starts one rank for each UUID, and runs until stdin closes.
 """
 
 import os
@@ -34,8 +36,13 @@ FIXED = {"cpu_affinity": 64, "cpu_quota": 16_000, "stride": 1, "data_parallel": 
 
 
 class Job:
-    def __init__(self, folder, job_id, uuids, groups=1):
-        command = [sys.executable, __file__, str(folder), job_id, str(groups), *uuids]
+    def __init__(self, folder, job_id, uuids, groups=1, step_seconds=STEP_SECONDS):
+        command = [
+            sys.executable,
+            __file__,
+            *map(str, (folder, job_id, groups, step_seconds)),
+            *uuids,
+        ]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.pids = [int(self._process.stdout.readline()) for _ in uuids]
 
@@ -43,42 +50,44 @@ class Job:
         self._process.communicate()
 
 
-def train(folder, job_id, rank, uuids, groups):
+def train(folder, job_id, rank, uuids, groups, step_seconds):
     identity = {"rank": rank, "local_rank": rank, "world_size": len(uuids), "gpu_uuid": uuids[rank]}
     page = PageWriter(folder, identity, time.monotonic_ns())
     page.write_note(layout.RENDEZVOUS, {"job_id": job_id, "attempt": 0})
     for group in range(groups):
         page.add_group(str(group), range(len(uuids)), "nccl")
-    device = page.devices[page.add_device(uuids[rank], rank)]
+    set_up(page, uuids[rank])
+    os.write(1, b"%d\n" % os.getpid())
+    while not select.select([0], [], [], step_seconds)[0]:
+        step(page, time.monotonic_ns(), step_seconds)
+    page.exited(0, time.monotonic_ns())
+
+
+def set_up(page, uuid):
+    device = page.devices[page.add_device(uuid, 0)]
     for field in (Device.ALLOCATED, Device.RESERVED, Device.PEAK_ALLOCATED):
         device[field] = 800 * 2**20
     for part in ("steps", "dataloader", "collectives", "progress", "launch", "memory", "profile"):
         page.set_part(part, "on")
     for signal in SIGNALS:
         page.set_signal(signal.slot, FIXED.get(signal.slot, 0))
-    os.write(1, b"%d\n" % os.getpid())
-    batch = None
-    while not select.select([0], [], [], STEP_SECONDS)[0]:
-        now = time.monotonic_ns()
-        step(page, now)
-        if batch != now // BATCH_NANOSECONDS:
-            batch = now // BATCH_NANOSECONDS
-            write_samples(page, is_late=False, now=now)
-    page.exited(0, time.monotonic_ns())
 
 
-def step(page, now):
+def step(page, now, seconds=STEP_SECONDS):
+    """Writes a timed step, its totals and the signals, and stack samples when they are due."""
     page.heartbeat(now)
     page.loader_waited(loader_wait := about(400_000), now)
     page.series("cuda_launch", method="canary").record(about(4200))
     waits = {group: (communicate(page, group), 0) for group in range(len(page.groups))}
-    number, duration = page.end_step(now), round(STEP_SECONDS * 1e9)
+    number, duration = page.end_step(now), round(seconds * 1e9)
     gc, cpu_wait, flags = GROWING["gc"], GROWING["cpu_wait"], StepFlag.TIMED + StepFlag.ON_GPU
     page.add_totals(*StepTotals(number, duration, loader_wait, gc, cpu_wait, 0, 0, 0, flags))
     waited = sum(wait for wait, _ in waits.values())
     page.add_timed_step(TimedStep(number, duration, loader_wait, waited, waits))
     for slot, amount in GROWING.items():
         page.set_signal(slot, number * amount)
+    if number % round(BATCH_NANOSECONDS / duration) == 0:
+        write_samples(page, is_late=False, now=now)
 
 
 def communicate(page, group):
@@ -97,10 +106,10 @@ def about(nanoseconds):
 
 
 if __name__ == "__main__":
-    _, folder, job_id, groups, *uuids = sys.argv
+    _, folder, job_id, groups, step_seconds, *uuids = sys.argv
     for rank in range(len(uuids)):
         if os.fork() == 0:
-            train(folder, job_id, rank, uuids, int(groups))
+            train(folder, job_id, rank, uuids, int(groups), float(step_seconds))
             os._exit(0)
     for _ in uuids:
         os.wait()

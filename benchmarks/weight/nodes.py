@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from benchmarks.ranks import Job
+from benchmarks.ranks import STEP_SECONDS, Job
 from tests.support.exporter import WEBSOCKET_UPGRADE, Metrics, isolated_env
 from tests.support.kubelet import Kubelet, pod
 from tests.support.standin import StandIn
@@ -25,6 +25,7 @@ class Shape:
     processes: int = GPUS
     ranks: int = 0
     groups: int = 1
+    step_seconds: float = STEP_SECONDS
     mig_instances: int = 0
     websockets: int = 0
     kubelet: bool = False
@@ -41,7 +42,8 @@ SHAPES = {
 }
 
 
-CROWDED = Shape(ranks=256, groups=5)
+# With quicker steps, so many ranks would leave a small machine no CPU for the exporter.
+CROWDED = Shape(ranks=256, groups=5, step_seconds=1)
 
 
 def scaled(size):
@@ -61,7 +63,8 @@ class Node(ExitStack):
         uuids = [gpu.uuid for gpu in self.standin.gpus]
         pages = isolated_env(self.folder)["GPUVITALS_PAGE_DIR"]
         for number in range(shape.ranks // GPUS):
-            self.callback(Job(pages, f"job-{number}", uuids, shape.groups).finish)
+            job = Job(pages, f"job-{number}", uuids, shape.groups, shape.step_seconds)
+            self.callback(job.finish)
         for gpu in range(GPUS):
             self._fill(gpu, instances=min(max(shape.mig_instances - 7 * gpu, 0), 7))
         if shape.kubelet:

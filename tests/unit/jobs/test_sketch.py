@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuvitals.jobs.pages.totals import NOTHING, Totals, compress, decompress
 from gpuvitals.jobs.sketch import MAX_COUNT, Sketch
 from gpuvitals.jobs.window import SLICES, Window
 from gpuvitals.probe.formats.layout import BUCKET_COUNT, SERIES_WORDS, WORD, Series
@@ -101,6 +102,18 @@ def test_the_window_never_reaches_back_too_far_nor_too_little(gaps):
         now += gap
         span = now - window.advance(now, now)
         assert min(now, 60 - 60 / SLICES - 5) <= span <= 60
+
+
+def test_a_window_of_compressed_totals_gives_the_same_totals_back():
+    def pack(totals):
+        data = compress(totals)
+        return lambda: decompress(data)
+
+    plain, packed = Window(60, 0.0, []), Window(60, 0.0, [], pack)
+    for now in range(200):
+        totals = [NOTHING, Totals(now, 2**62, 1, 2, 3, Sketch.from_json([7, now, 0, MAX_COUNT]))]
+        assert packed.advance(now, totals) == (start := plain.advance(now, totals))
+    assert start[1].count == 140
 
 
 def test_samples_further_apart_than_the_window_still_show_what_came_between():

@@ -125,7 +125,7 @@ class LargeJob:
             heartbeat_seconds=STEP / 7,
             stack=_STACK if self.fault else (),
             groups=(
-                GroupState("0", self.size, steps + waits, steps, steps, **last),
+                GroupState("0", self.size, steps + waits, steps, steps, pending=waits, **last),
                 GroupState("tp", self._per_node, steps, steps, steps, **in_node),
             ),
             signals=dict.fromkeys(_SIGNALS, steps / 21),

@@ -10,18 +10,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from msgspec import MsgspecError, Raw, convert, json
-from msgspec.structs import astuple, replace
+from msgspec import UNSET, MsgspecError, Raw, convert, defstruct, json
+from msgspec.structs import asdict, astuple, replace
 
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.report import MAX_BYTES as MAX_REPORT_BYTES
-from gpuvitals.jobs.peers.report import has_only_plain_text, printable_copy
+from gpuvitals.jobs.peers.report import Report, has_only_plain_text, printable_copy
 from gpuvitals.jobs.verdicts.state import GroupState, RankState
 
 KEY = "relayed"
 MAX_BYTES = 8 << 20
 _MAX_ENTRIES = 256
 _ENTRY = json.Decoder(MemberReport)
+_FIELDS: list[tuple[str, Any, Any]] = [
+    *((key, Any, UNSET) for key in ("version", "job_id", "attempt", *Report.__struct_fields__)),
+    (KEY, list[Raw], UNSET),
+]
+_BODY = json.Decoder(defstruct("Body", _FIELDS))
 
 
 class _Rank(RankState, frozen=True, omit_defaults=True):
@@ -44,10 +49,7 @@ def encode(members: Iterable[MemberReport]) -> Iterator[Raw]:
 
 def parse(body: bytes) -> dict[str, Any]:
     """Returns the JSON of a report, but with the entries of its list still as text."""
-    return {
-        key: json.decode(text, type=list[Raw]) if key == KEY else json.decode(text)
-        for key, text in json.decode(body, type=dict[str, Raw]).items()
-    }
+    return {key: item for key, item in asdict(_BODY.decode(body)).items() if item is not UNSET}
 
 
 def decode(value: dict[str, Any]) -> Iterator[MemberReport]:

@@ -8,6 +8,7 @@ travel in `more_groups`, and a newer name in `newer_state` or `newer_cause`, whi
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -26,6 +27,8 @@ MAX_BYTES = 2 << 20
 MAX_RANKS = MAX_NODE_RANKS
 # Other text has 256 characters.
 _TEXT_LIMITS = dict.fromkeys(("summary", "evidence", "advice", "reason", "remedy"), 1000)
+# A quote where a string may begin, and no other within 256 characters.
+_LONG_TEXT = re.compile(rb'"(?<=[:,\[{\s]")[^"]{257}')
 _FIRST_RELEASE_GROUPS = 32
 _FIRST_RELEASE_NAMES = {
     "state": ("starting", "healthy", "straggler", "hung", "failed", "finished"),
@@ -120,7 +123,7 @@ def _with_groups(ranks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 def has_only_plain_text(text: bytes) -> bool:
     """Whether the JSON's strings all have at most 256 printable ASCII characters, and no escape."""
     is_plain = text.isascii() and b"\\" not in text and b"\x7f" not in text
-    return is_plain and max(map(len, text.split(b'"')[1::2]), default=0) <= 256
+    return is_plain and not _LONG_TEXT.search(text)
 
 
 def printable_copy(value: Any, limit: int = 256) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts.causes import WORDS, advice, cpu_limits
 from gpuvitals.jobs.verdicts.losses.delay import HOST_CAUSES, mean_pauses
@@ -18,14 +20,15 @@ _SLOWER_CLOCK = 0.95
 _FEW_PEERS = 15
 
 
-class Member(NamedTuple):
+# A large job has tens of thousands of these two, and structs are the quickest to make.
+class Member(Struct, frozen=True, gc=False):
     rank: RankState
     pace: StepStats
     group: GroupState
     group_pace: GroupStats
 
 
-class Lateness(NamedTuple):
+class Lateness(Struct, frozen=True, gc=False):
     seconds: float
     member: Member
     members: list[Member]
@@ -90,7 +93,7 @@ def lateness(groups: Groups, world_size: int) -> dict[int, Lateness]:
             # A gap to its twins is tested against those, since a gap to other stages always stands.
             gap = min(late.seconds, least_spared[number])
             if number in among_twins and gap > worst[number].seconds:
-                worst[number] = among_twins[number]._replace(seconds=gap)
+                worst[number] = replace(among_twins[number], seconds=gap)
     return worst
 
 
@@ -106,7 +109,7 @@ def _beyond_its_design(late: Lateness, common_growth: float) -> Lateness:
     grown = pace.work_grown * max(1 - common_growth / max(_growth_ratio(pace), 1e-9), 0)
     # Extra work that fits into the stage's idle time does not lengthen the step, and is no loss.
     change = grown if pace.step_grown is None else min(grown, pace.step_grown)
-    return late._replace(seconds=min(late.seconds, change))
+    return replace(late, seconds=min(late.seconds, change))
 
 
 def straggler(
@@ -115,7 +118,7 @@ def straggler(
     references: dict[str, Reference] = {}
 
     def counts(late: Lateness) -> bool:
-        rank, pace, group, _ = late.member
+        rank, pace, group = late.member.rank, late.member.pace, late.member.group
         limit = max(rules.late_seconds, rules.late_share * pace.step_seconds)
         if rank.rank in named:
             return late.seconds >= rules.still_late * limit

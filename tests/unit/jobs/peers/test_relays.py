@@ -1,5 +1,6 @@
 """A large job's reports reach the gatherer through relays, and its verdict goes back by them."""
 
+import functools
 import gc
 from collections import Counter
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.probe.formats import roster
 from gpuvitals.settings import Settings
 from tests.support.large_job import DELAY, STEP, LargeJob
 from tests.support.simulated_cluster import Wire
@@ -182,7 +184,8 @@ def test_entries_are_checked_one_by_one_and_those_that_do_not_fit_are_left_out(m
 
 
 @pytest.mark.slow
-def test_a_straggler_its_loss_a_hang_and_a_death_are_named_among_16384_ranks():
+def test_a_straggler_its_loss_a_hang_and_a_death_are_named_among_16384_ranks(monkeypatch):
+    monkeypatch.setattr(roster, "decode", functools.cache(roster.decode))  # It is the same for all.
     job = LargeJob(2048, 8, late=9005)
     gc.disable()  # One process holds the records of 72 exporters here.
     try:

@@ -66,6 +66,11 @@ class BriefVerdictJson(Struct, gc=False):
     lost_ratio: float | None = None
 
 
+class BriefLossJson(Struct, gc=False):
+    cause: str
+    ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
 class ListedJobJson(Struct, gc=False):
     """A row of `gpuvitals jobs` and of /reports. Any report decodes as one."""
 
@@ -80,6 +85,7 @@ class ListedJobJson(Struct, gc=False):
     owner: OwnerJson = field(default_factory=OwnerJson)
     workload: WorkloadJson | None = None
     goodput_ratio: float | None = None
+    losses: Sequence[BriefLossJson] = ()
     missing: Sequence[GapJson] = ()
     host: str | None = None
     uid: int | None = None

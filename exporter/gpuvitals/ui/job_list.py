@@ -12,7 +12,18 @@ from gpuvitals.ui.times import moment, span
 from gpuvitals.util.text import printable
 
 _URGENCY = {state: index for index, state in enumerate(LEVELS)}
-_HEADINGS = ("JOB", "NAME", "OWNER", "STATE", "RANKS", "TIME", "ENDED", "GOODPUT", "VERDICT")
+_HEADINGS = (
+    "JOB",
+    "NAME",
+    "OWNER",
+    "STATE",
+    "RANKS",
+    "TIME",
+    "ENDED",
+    "GOODPUT",
+    "LOST",
+    "VERDICT",
+)
 _MINUTE = "%Y-%m-%d %H:%M"
 _MAX_NAMED = 8
 
@@ -83,5 +94,6 @@ def _row(job: ListedJobJson) -> tuple[str, ...]:
         span((until - start) / 1e3) if start and until else ABSENT,
         ended,
         percent(job.goodput_ratio),
+        percent(min(sum(loss.ratio or 0 for loss in job.losses), 1) if job.losses else None),
         "SIMULATED: " * job.simulated + job.verdict.summary,
     )

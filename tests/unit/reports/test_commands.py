@@ -35,6 +35,16 @@ def job(job_id, state="finished", ago=0, running=False, scheduler_id="", name=""
     )
 
 
+def test_a_job_that_finished_after_losing_much_says_so_in_the_list_and_the_report(
+    gpuvitals, state_dir
+):
+    lost = [{"cause": cause, "ranks": [], "seconds": 9, "ratio": 0.2} for cause in ("gc", "cpu")]
+    save(state_dir, job("wasteful", losses=lost))
+    heading, row = gpuvitals("jobs")[1].splitlines()
+    assert row[heading.index("LOST") :].startswith("40%")
+    assert gpuvitals("report")[1].startswith("wasteful, but lost 40% of its training time (18 s)")
+
+
 def test_a_report_of_version_1_still_opens(gpuvitals, state_dir):
     save(state_dir, STORED)
     status, out, err = gpuvitals("why")

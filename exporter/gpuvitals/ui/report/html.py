@@ -10,6 +10,7 @@ from gpuvitals import __version__
 from gpuvitals.jobs.verdicts.wording import rank_list
 from gpuvitals.reports.timeline import END_STATES
 from gpuvitals.ui.formatters import LEVELS, Json, frame, sentence
+from gpuvitals.ui.losses import headline
 from gpuvitals.ui.report import comparison, content
 from gpuvitals.ui.times import moment, span
 from gpuvitals.util.text import printable
@@ -44,6 +45,7 @@ def report_page(report: Json, baseline: Json | None = None) -> str:
     return environment.get_template("page.html").render(
         report=report,
         version=__version__,
+        headline=headline(report),
         fault=fault,
         fault_line=fault and content.last_fault_line(fault),
         facts=content.facts(report),

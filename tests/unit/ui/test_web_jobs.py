@@ -114,15 +114,20 @@ def test_folding_and_focus_follow_a_job_that_changes_places(server, job, visit):
     def ranks(name):
         return card(page, name).locator(".rank").count()
 
-    show(a="straggler", b="slow")
+    show(a="healthy", b="slow")
     page = visit(server.url)
-    card(page, "b").get_by_role("button", name="Details").click()
     card(page, "b").get_by_role("button", name="Show all 64 ranks").press("Enter")
     eventually(lambda: (ranks("a"), ranks("b")) == (0, 64))
-    show(a="straggler", b="hung")
-    eventually(lambda: text(page, ".job h2") == "b a")
+    show(a="hung", b="slow")
+    eventually(lambda: text(page, ".job h2") == "a b")
     assert (ranks("a"), ranks("b")) == (0, 64)
     page.keyboard.press("Enter")  # The focus is still on that button.
+    eventually(lambda: ranks("b") == 8)
+    card(page, "b").get_by_role("button", name="Details").click()
+    show(a="healthy", b="hung")
+    eventually(lambda: text(page, ".job h2") == "b a")
+    assert ranks("b") == 0
+    page.keyboard.press("Enter")  # The card with the focus is the one that has moved.
     eventually(lambda: ranks("b") == 8)
 
 

@@ -18,7 +18,7 @@ export class Feed {
   #changed;
   #socket = null;
   #heardAt = 0;
-  #answeredAt = 0;
+  #oldAnswerAt = 0;
   #needsHistory = true;
   /** The exporter's clock minus ours, so that a wrong clock here does not age the data. */
   #skew = null;
@@ -49,9 +49,9 @@ export class Feed {
     return this.age > this.patience;
   }
 
-  /** An open socket proves nothing, since a frozen exporter's stays open. */
+  /** Whether it has just sent old data. An open socket proves nothing: a frozen one's stays open. */
   get answers() {
-    return !this.problem && Date.now() - this.#answeredAt < RETRY_MS + 1000;
+    return !this.problem && Date.now() - this.#oldAnswerAt < RETRY_MS + 1000;
   }
 
   async #keepUp() {
@@ -102,7 +102,7 @@ export class Feed {
       this.#needsHistory = true; // A new sample with an odd age: one of the clocks has jumped.
     }
     this.snapshot = snapshot;
-    this.#answeredAt = Date.now();
+    if (this.stale) this.#oldAnswerAt = Date.now();
     for (const gpu of snapshot.devices) {
       if (gpu.nvml_status === "Available") this.lastOwners.set(gpu.uuid, gpu.owners);
     }

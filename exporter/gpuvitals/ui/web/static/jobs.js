@@ -57,7 +57,7 @@ function jobCard(job, opensByDefault, feed) {
   );
   return h(
     "section.card.job",
-    { key: job.job_id, class: job.running ? level : `${level} ended` },
+    { key: job.job_id, class: job.running ? level : `${level} ended`, onclick: details.keep },
     h(
       "header.verdict",
       h(
@@ -111,10 +111,10 @@ const place = ({ file, line, function: name }) =>
   h("code", { title: `${file}:${line}` }, `${name} (${file.split("/").at(-1)}:${line})`);
 
 function jobBody(job) {
-  const side = [evidence(job), losses(job)];
+  const side = evidence(job);
   const more = fold(`accounts ${job.job_id}`);
   return [
-    h("div.job-body", rankList(job), side.some(Boolean) && h("aside", side)),
+    h("div.job-body", h("div.shares", rankList(job), losses(job)), side && h("aside", side)),
     stacks(job),
     h("div.job-foot", figures(job), more.button("Time and latencies")),
     more.open && accounts(job),

@@ -15,7 +15,11 @@ export function fold(name, byDefault = false) {
     choices.set(name, !(choices.get(name) ?? byDefault));
     redraw();
   };
+  /** Someone who is using what is open should not see it close when the default changes. */
+  const keep = () => {
+    if (open && !choices.has(name)) choices.set(name, true);
+  };
   const button = (toOpen, toClose = toOpen) =>
     h("button.fold", { onclick: toggle, "aria-expanded": String(open) }, open ? toClose : toOpen);
-  return { open, toggle, button };
+  return { open, toggle, keep, button };
 }

@@ -59,7 +59,7 @@ def test_a_slow_job_says_its_cost_place_and_advice_and_where_its_time_went(serve
         "Waiting for batches ranks 2\N{EN DASH}3 5.2 min 31% Cosmic rays 70 s 7%"
     )
     assert text(page, ".figures") == (
-        "Step 250 ms Goodput 75% Tokens a second 194K Tensor cores active 52%"
+        "Median step 250 ms Goodput 75% Tokens a second 194K Tensor cores active 52%"
     )
     page.get_by_role("button", name="Time and latencies").click()
     page.wait_for_selector(".accounts")

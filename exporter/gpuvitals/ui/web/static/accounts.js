@@ -46,7 +46,7 @@ export function figures(job) {
   const figure = ([name, value, describe, title]) =>
     value != null && h("div", { title }, h("dt", name), h("dd", h("b", describe(value))));
   const all = [
-    ["Step", job.step?.p50_ms, duration, "The median"],
+    ["Median step", job.step?.p50_ms, duration],
     ["Goodput", job.goodput_ratio, percent, "Training's share of the job's wall time"],
     ["Tokens a second", job.tokens_per_second, rate],
     ["Samples a second", job.samples_per_second, rate],

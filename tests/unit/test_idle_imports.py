@@ -7,7 +7,12 @@ import pytest
 
 UNNEEDED = {
     "gpuvitals.cli.serve": {
-        *("gpuvitals.jobs.builder", "gpuvitals.jobs.verdicts.judge", "gpuvitals.reports.history"),
+        *(
+            "gpuvitals.jobs.builder",
+            "gpuvitals.jobs.pages.reader",
+            "gpuvitals.jobs.verdicts.judge",
+            "gpuvitals.reports.history",
+        ),
         *(
             "gpuvitals.json_api.snapshot",
             "gpuvitals.http.client",

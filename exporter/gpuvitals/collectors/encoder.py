@@ -5,9 +5,10 @@ kept with gaps for its numbers, for as long as it has the same series. Samples c
 or exemplars, and names are ASCII.
 """
 
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
@@ -18,12 +19,35 @@ TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 
 
-class _Template(NamedTuple):
-    about: tuple[str, str]  # The type and the help.
-    keys: Sequence[Any]
-    headers: tuple[bytes, bytes]  # For the text format, and for OpenMetrics.
-    lines: str  # With %s for each number.
-    repeats: frozenset[int]  # The places of the series that are left out.
+_MAX_SERIES_TO_KEEP = 256  # A larger family's last text would take much memory.
+
+
+class _Template:
+    """The text of one family, with gaps for its numbers."""
+
+    def __init__(self, family: Metric, keys: Sequence[Any]) -> None:
+        self._for = family.type, family.documentation, keys
+        self.headers = _header(family, False), _header(family, True)
+        places = _lines(family, keys)
+        self._lines = "".join(places)
+        self.repeats = frozenset(range(len(keys))).difference(places.values())
+        self._last = b"", b""  # The bits of the values, and the text that they gave.
+
+    def fits(self, family: Metric, keys: Sequence[Any]) -> bool:
+        return self._for == (family.type, family.documentation, keys)
+
+    def filled(self, values: Sequence[float]) -> bytes:
+        if self.repeats:
+            values = [each for at, each in enumerate(values) if at not in self.repeats]
+        floats = array("d", values)
+        if (bits := floats.tobytes()) == self._last[0]:
+            return self._last[1]
+        # Below a million, Go and Python format a float alike.
+        numbers = [each if -1e6 < each < 1e6 else _large(each) for each in floats]
+        text = (self._lines % tuple(numbers)).encode("utf-8", "replace")
+        if len(numbers) <= _MAX_SERIES_TO_KEEP:
+            self._last = bits, text
+        return text
 
 
 class Encoder:
@@ -46,18 +70,12 @@ class Encoder:
             if name in self._templates:
                 self.duplicates += len(keys)
                 continue
-            about = family.type, family.documentation
             template = self._templates_before.pop(name, None)
-            if template is None or template.keys != keys or template.about != about:
-                template = _template(family, about, keys)
+            if template is None or not template.fits(family, keys):
+                template = _Template(family, keys)
             self._templates[name] = template
-            if template.repeats:
-                self.duplicates += len(template.repeats)
-                values = [each for at, each in enumerate(values) if at not in template.repeats]
-            # Below a million, Go and Python format a float alike.
-            numbers = [float(each) if -1e6 < each < 1e6 else _large(each) for each in values]
-            lines = template.lines % tuple(numbers)
-            parts += template.headers[openmetrics], lines.encode("utf-8", "replace")
+            self.duplicates += len(template.repeats)
+            parts += template.headers[openmetrics], template.filled(values)
         return b"".join(parts)
 
     def end(self, openmetrics: bool) -> bytes:
@@ -77,7 +95,8 @@ def _columns(family: Metric) -> tuple[Sequence[Any], Sequence[float]]:
     return keys, [sample.value for sample in family.samples]
 
 
-def _template(family: Metric, about: tuple[str, str], keys: Sequence[Any]) -> _Template:
+def _lines(family: Metric, keys: Sequence[Any]) -> dict[str, int]:
+    """Each distinct line, with %s for its number, and the place of its first series."""
     # Scripts that read dcgm-exporter match on the order of its labels.
     in_own_order = family.name[:5].upper() == "DCGM_"
     series = map(family.declaration.series, keys) if isinstance(family, DeclaredMetric) else keys
@@ -87,9 +106,7 @@ def _template(family: Metric, about: tuple[str, str], keys: Sequence[Any]) -> _T
         if "\\" in joined or "\n" in joined or '"' in joined or "%" in joined:
             values = [_escape(value, True).replace("%", "%%") for value in values]
         places.setdefault(_line_format(name, labels, in_own_order).format(*values), place)
-    repeats = frozenset(range(len(keys))).difference(places.values())
-    headers = _header(family, False), _header(family, True)
-    return _Template(about, keys, headers, "".join(places), repeats)
+    return places
 
 
 @lru_cache(maxsize=16)

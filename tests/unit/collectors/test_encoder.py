@@ -81,6 +81,14 @@ def test_a_colliding_series_costs_only_itself():
     assert encoder.duplicates == 1
 
 
+def test_a_family_that_keeps_its_series_shows_each_new_value():
+    family, encoder = gauge("level", ""), Encoder()
+
+    bodies = [encode(encoder, [family.single(each)], False) for each in (0.0, -0.0, 2, 2, 0.0)]
+
+    assert [body.split()[-1] for body in bodies] == [b"0.0", b"-0.0", b"2.0", b"2.0", b"0.0"]
+
+
 def test_a_family_that_comes_twice_is_written_once():
     family, encoder = gauge("twins", "", ("a",)), Encoder()
 

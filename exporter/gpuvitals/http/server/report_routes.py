@@ -8,8 +8,6 @@ from concurrent.futures import Future
 
 from gpuvitals.http.server.messages import JSON, Request, Response, plain
 from gpuvitals.json_api.records import encode
-from gpuvitals.reports.archive import Archive
-from gpuvitals.reports.matching import matching
 from gpuvitals.settings import Settings
 from gpuvitals.util.background import in_background
 
@@ -53,6 +51,9 @@ class ReportRoutes:
         return await asyncio.wrap_future(self._reading)
 
     def _listing(self, wanted: str | None, limit: int) -> Response:
+        from gpuvitals.reports.archive import Archive  # Many exporters are only ever scraped.
+        from gpuvitals.reports.matching import matching
+
         jobs, skipped = [], []
         if self._state_dir:
             archive = Archive(self._state_dir)
@@ -65,5 +66,7 @@ class ReportRoutes:
         return Response(200, encode({"jobs": jobs[:limit], "skipped": skipped}), JSON)
 
     def _report(self, job_id: str) -> Response:
+        from gpuvitals.reports.archive import Archive
+
         report = Archive(self._state_dir).report(job_id) if self._state_dir else None
         return Response(200, encode(report), JSON) if report else _NO_REPORT

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuvitals.jobs.pages.metadata import COLLECTIVE
-from gpuvitals.jobs.pages.reader import Contents
-from gpuvitals.jobs.verdicts.profiles import Batch, Site
 from gpuvitals.jobs.window import SLICES
+
+if TYPE_CHECKING:
+    from gpuvitals.jobs.pages.reader import Contents
+    from gpuvitals.jobs.verdicts.profiles import Batch, Site
 
 # A test holds these figures above what the collectors make of a page.
 _RANK_SERIES = 12

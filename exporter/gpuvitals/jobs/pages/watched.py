@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuvitals.jobs.pages.cost import StackMeter
 from gpuvitals.jobs.pages.process import Writer
-from gpuvitals.jobs.pages.reader import Contents, PageReader
-from gpuvitals.jobs.verdicts.profiles import Batch
 from gpuvitals.jobs.verdicts.state import Life
 from gpuvitals.probe.formats.layout import Exit, Header, StepTotals, TimedStep
+
+if TYPE_CHECKING:
+    from gpuvitals.jobs.pages.reader import Contents, PageReader
+    from gpuvitals.jobs.verdicts.profiles import Batch
 
 _HEARTBEAT_LATE = 0.5  # Twice the probe's period.
 _HEARTBEAT_LOST = 2.0
@@ -36,6 +38,8 @@ class WatchedPage:
     """
 
     def __init__(self, name: str, folder: int, procfs: str) -> None:
+        from gpuvitals.jobs.pages.reader import PageReader  # A node with no jobs never needs it.
+
         reader = PageReader(name, folder)
         self._reader: PageReader | None = reader
         self.uid = reader.uid

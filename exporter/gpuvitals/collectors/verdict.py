@@ -1,14 +1,21 @@
 """Verdicts on training jobs, and the per-rank signals behind them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client.metrics_core import Metric
 
 from gpuvitals.collectors.base import SnapshotCollector, counter, gauge
 from gpuvitals.collectors.rank import SignalFamilies, labelled_ranks
-from gpuvitals.jobs.peers.model import STAGES, JobView
 from gpuvitals.jobs.verdicts.model import STATES
 from gpuvitals.sampling.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from gpuvitals.jobs.peers.model import JobView
+
+_STAGES = ("enqueued", "started", "completed")
 
 MAX_CULPRITS = 16
 _ONE_NODE = " Only the exporter that gathers the job has this."
@@ -87,7 +94,7 @@ PROGRESS_AGE = gauge(
     ("job_id", "rank"),
 )
 
-Views = list[tuple[str, JobView]]
+Views = list[tuple[str, "JobView"]]
 
 
 class VerdictCollector(SnapshotCollector):
@@ -154,5 +161,5 @@ def _this_node(views: Views) -> Iterator[Metric]:
         ((*labels, group.name, stage), getattr(group, stage))
         for labels, rank, _ in ranks
         for group in rank.groups
-        for stage in STAGES
+        for stage in _STAGES
     )

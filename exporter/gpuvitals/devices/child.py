@@ -45,7 +45,8 @@ class Child:
         with theirs:
             self.process = subprocess.Popen(
                 # -S saves start-up time and memory, and keeps a job's sitecustomize out.
-                [sys.executable, "-S", "-c", _BOOT, *arguments],
+                # -X saves the memory of the columns that only a traceback would show.
+                [sys.executable, "-S", "-X", "no_debug_ranges", "-c", _BOOT, *arguments],
                 env={**os.environ, **(env or {})},
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,

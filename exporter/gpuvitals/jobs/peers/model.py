@@ -18,7 +18,6 @@ from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
 MAX_GAPS = 12  # So many missing nodes are listed one by one.
 MAX_NODE_RANKS = 512
-STAGES = ("enqueued", "started", "completed")
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
-from grafana.generator.job_list import job_list
+from grafana.generator.job_list import job_list, jobs_in
 from grafana.generator.node_hardware import health_number
 from grafana.generator.node_queries import HEALTH
 from grafana.generator.panels import UP_OR_DOWN, Column, data_origin, graph, stat, table
@@ -18,7 +18,6 @@ from grafana.generator.promql import (
     ROWS,
     anywhere,
     highest,
-    latest,
     selector,
 )
 
@@ -59,9 +58,7 @@ def build() -> Dashboard:
             "What is down": _faults(),
             "How much is used": _usage(),
             "What is idle": _idleness(),
-            "Training jobs": [
-                [job_list("Jobs", "Jobs on the chosen nodes", latest(m("rank_info")))]
-            ],
+            "Training jobs": [[job_list("Jobs", "Jobs on the chosen nodes", jobs_in(m))]],
         },
     )
 

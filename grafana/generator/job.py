@@ -11,6 +11,7 @@ from grafana.generator.job_list import (
     STATES,
     identities,
     job_list,
+    jobs_in,
     state_number,
 )
 from grafana.generator.job_queries import (
@@ -61,7 +62,7 @@ def build() -> Dashboard:
             "Latency": _latency(),
             "Progress": progress(),
             "Memory and GPUs": resources(),
-            "Other jobs": [[job_list("Jobs", "All jobs", latest(anywhere("rank_info")))]],
+            "Other jobs": [[job_list("Jobs", "All jobs", jobs_in(anywhere))]],
         },
     )
 

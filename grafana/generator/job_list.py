@@ -1,5 +1,7 @@
 """The table of jobs that every dashboard has: the worst first, with their names and owners."""
 
+from collections.abc import Callable
+
 from grafana_foundation_sdk.models import units
 
 from grafana.generator.panels import Column, Panel, table
@@ -38,7 +40,14 @@ def identities(*scope: str) -> str:
     owner = f"count by ({JOB}, workload_namespace, user) ({ranks})"
     names = f"topk by ({JOB}) (1, count by ({JOB}, {NAMES}) ({info}))"
     both = f"{owner} * on ({JOB}) group_left ({NAMES}) {names} or on ({JOB}) {owner}"
-    return f"(topk by ({JOB}) (1, {both}) > bool 0)"
+    nameless = f"group by ({JOB}) ({latest(anywhere('job_start_timestamp_seconds', *scope))})"
+    return f"(topk by ({JOB}) (1, {both} or on ({JOB}) {nameless}) > bool 0)"
+
+
+def jobs_in(select: Callable[..., str]) -> str:
+    """Has a series for each job in the time range, also where the rank collector is off."""
+    names = ("rank_info", "job_start_timestamp_seconds")
+    return " or ".join(latest(select(name)) for name in names)
 
 
 def job_list(title: str, which: str, among: str) -> Panel:

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models import units
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from grafana.generator.board import Line, board, label_variable
-from grafana.generator.job_list import job_list
+from grafana.generator.job_list import job_list, jobs_in
 from grafana.generator.node_hardware import network, node_health, node_summary
 from grafana.generator.node_health import errors, links, mig
 from grafana.generator.node_queries import EACH, HEALTH, HEALTH_NUMBER, m, node, per_board, per_gpu
@@ -17,7 +17,7 @@ from grafana.generator.panels import (
     stat,
     table,
 )
-from grafana.generator.promql import OWNER, anywhere, highest, latest, rate
+from grafana.generator.promql import OWNER, anywhere, highest, rate
 
 
 def build() -> Dashboard:
@@ -32,7 +32,7 @@ def build() -> Dashboard:
         {
             "Overview": _overview(),
             "Memory and processes": _memory(),
-            "Training jobs": [[job_list("Jobs", "Jobs on this node", latest(node("rank_info")))]],
+            "Training jobs": [[job_list("Jobs", "Jobs on this node", jobs_in(node))]],
             "Activity": _activity(),
             "Power and thermals": _power(),
             "Health and errors": errors(),

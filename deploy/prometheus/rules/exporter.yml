@@ -113,6 +113,17 @@ groups:
           runbook: docs/alerts.md#gpuvitalsreportsnotkept
           runbook_url: docs/alerts.md#gpuvitalsreportsnotkept
 
+      - alert: GpuVitalsRanksNotShown
+        expr: max by (instance, tenant) (gpuvitals_probe_pages_omitted) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has more ranks than its exporter shows
+          description: Ranks of {{ $labels.tenant }} on {{ $labels.instance }} are not watched, because the node's budget for jobs is used up.
+          runbook: docs/alerts.md#gpuvitalsranksnotshown
+          runbook_url: docs/alerts.md#gpuvitalsranksnotshown
+
       - alert: GpuVitalsSimulatedData
         expr: max by (instance) (gpuvitals_simulated) == 1
         labels:

@@ -232,3 +232,21 @@ tests:
               runbook: docs/alerts.md#gpuvitalsreportsnotkept
               runbook_url: docs/alerts.md#gpuvitalsreportsnotkept
       - {alertname: GpuVitalsReportsNotKept, eval_time: 27m, exp_alerts: []}
+
+  - name: one namespace starts more ranks than the node shows, and then ends them
+    interval: 1m
+    input_series:
+      - series: gpuvitals_probe_pages_omitted{instance="node-a", tenant="research"}
+        values: _x5 40x14 stale
+    alert_rule_test:
+      - {alertname: GpuVitalsRanksNotShown, eval_time: 14m, exp_alerts: []}
+      - alertname: GpuVitalsRanksNotShown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node-a, tenant: research}
+            exp_annotations:
+              summary: A node has more ranks than its exporter shows
+              description: Ranks of research on node-a are not watched, because the node's budget for jobs is used up.
+              runbook: docs/alerts.md#gpuvitalsranksnotshown
+              runbook_url: docs/alerts.md#gpuvitalsranksnotshown
+      - {alertname: GpuVitalsRanksNotShown, eval_time: 21m, exp_alerts: []}

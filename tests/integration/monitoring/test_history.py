@@ -57,6 +57,9 @@ def history():
     yield from verdict("unjudged", "healthy", (0, 50))
     yield from rank("stuck", (0, MINUTES), cluster="west")
     yield from verdict("stuck", "hung", (0, MINUTES), cluster="west")
+    # This one's exporter has only the lean set of collectors.
+    yield from series("gpuvitals_job_start_timestamp_seconds", (0, MINUTES), job_id="lean")
+    yield from verdict("lean", "slow", (0, MINUTES))
 
     # With no staleness marker, each series stands for five more minutes.
     ada, pods = {"team": "physics", "user": "ada"}, {"team": "speech", "cluster": "west"}
@@ -113,6 +116,7 @@ def test_jobs_are_listed_worst_first_with_their_names_and_owners(shown):
     assert [(name, words["options"][f"{states[name]:.0f}"]["text"]) for name in worst_first] == [
         ("stuck-name", "hung"),
         ("crashed-name", "failed"),
+        (None, "slow"),
         ("recovered-name", "healthy"),
         ("unjudged-name", "no verdict"),
     ]

@@ -108,6 +108,14 @@ def test_the_recorded_lateness_names_the_same_rank_as_the_verdict(prometheus):
     eventually(lambda: prometheus.query(agreement.format("gpuvitals_job_culprit_info")), timeout=90)
 
 
+def test_job_alerts_and_waste_have_the_demos_owners(prometheus):
+    ((labels, _),) = eventually(lambda: prometheus.query("job_id:gpuvitals_owner_and_culprit:info"))
+    assert (labels["name"], labels["workload_namespace"]) == ("llm-pretrain", "research")
+    # The notebook's GPU is on both nodes, and counts once on the one that is scraped twice.
+    idle = 'sum(team_user:gpuvitals_idle_gpus:sum{team="growth"})'
+    eventually(lambda: prometheus.query(idle) == [({}, 2)])
+
+
 @pytest.mark.parametrize("node", ["node-a", "node-b"], ids=["relabelled", "honor_labels"])
 def test_owners_are_the_workloads_and_not_the_exporters_pod(prometheus, demo, node):
     pods = {s.labels["workload_pod"] for s in demo.metrics().select("gpuvitals_workload_info")}

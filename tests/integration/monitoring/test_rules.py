@@ -55,6 +55,7 @@ def test_the_healthy_data_has_every_metric_that_an_alert_reads():
     only_during_a_fault = {
         "gpuvitals_driver_unavailable_info",
         "gpuvitals_job_cause_info",
+        "gpuvitals_probe_pages_omitted",
         "gpuvitals_sample_stage_failed_info",
     }
     given = metric_names(" ".join(row["series"] for row in CASES["healthy"][0]["input_series"]))

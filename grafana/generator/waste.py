@@ -92,19 +92,23 @@ def _ranking(title: str, labels: str) -> Panel:
     wasted = f'label_replace({IDLE}, "cause", "idle", "", "") or {LOST}'
     worst = f"topk({ROWS}, {_hours(wasted, labels)})"
 
-    def column(title: str, expr: str, unit: str = units.NoUnit) -> Column:
-        return Column(title, f"{expr} and {worst}", unit)
+    def column(title: str, gpus: str) -> Column:
+        expr = f"{_hours(gpus, labels)} and {worst}"
+        if "user" in labels:
+            # Grafana joins the columns on the labels that all have, so no column may lack this one.
+            expr = f'label_replace({expr}, "user", "none", "user", "")'
+        return Column(title, expr)
 
     return table(
         title,
         f"GPU-hours, for the {ROWS} that waste most. {IDLE_MEANS} {LOST_MEANS} A pod has no user.",
         labels,
         [
-            Column("Idle + lost", worst),
-            column("Idle", _hours(IDLE, labels)),
-            column("Lost", _hours(LOST, labels)),
-            column("Held", _hours(HELD, labels)),
-            column("Unwatched", _hours(UNWATCHED, labels)),
+            column("Idle + lost", wasted),
+            column("Idle", IDLE),
+            column("Lost", LOST),
+            column("Held", HELD),
+            column("Unwatched", UNWATCHED),
         ],
         empty=NO_RULES,
     ).decimals(1)

@@ -9,7 +9,8 @@ groups:
           and on (instance, gpu, uuid) gpuvitals_utilization_mean_ratio >= 0.98
           and on (instance, gpu, uuid) (
             gpuvitals_sm_active_ratio < 0.3
-            or on (instance, gpu, uuid) gpuvitals_power_max_watts / on (instance, gpu, uuid) gpuvitals_power_limit_watts < 0.35
+            or on (instance, gpu, uuid)
+            max by (instance, gpu, uuid) (gpuvitals_power_max_watts) / max by (instance, gpu, uuid) (gpuvitals_power_limit_watts) < 0.35
           )
           unless on (instance, gpu, uuid) gpuvitals_memory_controller_utilization_ratio > 0.02
           unless on (instance, gpu, uuid) gpuvitals_workload_watched == 1

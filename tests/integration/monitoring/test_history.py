@@ -133,5 +133,5 @@ def test_gpu_hours_add_up_whatever_the_step(shown, step):
     assert hours("Held", None, cluster="west") == {None: 6}
     assert hours("Lost", None, team="physics") == {None: 1}
     assert hours("By team", "team") == {"physics": 3, "speech": 5}
-    assert hours("By user", "user") == {"ada": 3, None: 5}
+    assert hours("By user", "user") == {"ada": 3, "none": 5}
     assert hours("Lost by cause", "cause") == {"gc": 1, "hung": 5}

@@ -53,6 +53,8 @@ class MemberReport(Struct, frozen=True):
     ranks: Annotated[tuple[RankState, ...], Meta(max_length=MAX_NODE_RANKS)] | None = None
     age: Seconds = 0.0  # of the node's sample
     doubtful: bool = False  # Then the gatherer asks the node itself.
+    # On the wire, these ranks leave out their stack, which is that of the rank before.
+    same_stack: Annotated[frozenset[Count], Meta(max_length=MAX_NODE_RANKS)] = frozenset()
 
 
 class Problem(NamedTuple):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from msgspec import UNSET, MsgspecError, Raw, convert, defstruct, json
@@ -41,7 +42,7 @@ def encode(members: Iterable[MemberReport]) -> Iterator[Raw]:
     """Leaves out the members that do not fit beside the relay's own report."""
     room = MAX_BYTES - MAX_REPORT_BYTES
     for member in members:
-        entry = json.encode(_without_defaults(member))
+        entry = json.encode(_without_defaults(_sharing_stacks(member)))
         if len(entry) < room:
             room -= len(entry) + 1
             yield Raw(entry)
@@ -58,9 +59,29 @@ def decode(value: dict[str, Any]) -> Iterator[MemberReport]:
         text = bytes(entry)
         with suppress(MsgspecError, ValueError, RecursionError):
             if has_only_plain_text(text):
-                yield _ENTRY.decode(text)
+                yield _with_stacks(_ENTRY.decode(text))
             else:
-                yield convert(printable_copy(json.decode(text)), MemberReport)
+                yield _with_stacks(convert(printable_copy(json.decode(text)), MemberReport))
+
+
+def _sharing_stacks(member: MemberReport) -> MemberReport:
+    """In a hang most ranks have the same stack, which is larger than all the rest of a rank."""
+    ranks = member.ranks or ()
+    same = frozenset(b.rank for a, b in pairwise(ranks) if b.stack and a.stack == b.stack)
+    if not same:
+        return member
+    ranks = tuple(replace(rank, stack=()) if rank.rank in same else rank for rank in ranks)
+    return replace(member, ranks=ranks, same_stack=same)
+
+
+def _with_stacks(member: MemberReport) -> MemberReport:
+    if not member.same_stack:
+        return member
+    ranks: list[RankState] = []
+    for rank in member.ranks or ():
+        is_same = ranks and rank.rank in member.same_stack
+        ranks.append(replace(rank, stack=ranks[-1].stack) if is_same else rank)
+    return replace(member, ranks=tuple(ranks), same_stack=frozenset())
 
 
 def _without_defaults(member: MemberReport) -> MemberReport:

@@ -18,7 +18,7 @@ from gpuvitals.jobs.peers import relayed, sections
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
-from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.jobs.verdicts.state import Frame, RankState
 from gpuvitals.probe.formats import roster
 from gpuvitals.settings import Settings
 from tests.support.large_job import DELAY, STEP, LargeJob
@@ -181,6 +181,15 @@ def test_entries_are_checked_one_by_one_and_those_that_do_not_fit_are_left_out(m
     assert len(names[2]) <= 256
     monkeypatch.setattr(relayed, "MAX_BYTES", relayed.MAX_REPORT_BYTES + 500)
     assert len(list(relayed.encode([good, long, good]))) == 2
+
+
+def test_a_stack_that_neighbours_share_is_sent_once():
+    usual, other = (Frame("usual.py", 1, "f"),), (Frame("other.py", 2, "g"),)
+    stacks = enumerate([usual, usual, usual, (), other, other])
+    sent = MemberReport(0, tuple(RankState(rank, stack=stack) for rank, stack in stacks))
+    body = json.encode({relayed.KEY: list(relayed.encode([sent]))})
+    assert body.count(b"usual.py") == 1
+    assert list(relayed.decode(relayed.parse(body))) == [sent]
 
 
 @pytest.mark.slow

@@ -132,13 +132,15 @@ def test_a_websocket_gets_each_snapshot(exporter, path):
     assert times == sorted(set(times))
 
 
-def test_a_websocket_gets_a_snapshot_at_once_and_a_goodbye_at_the_end(standin):
+def test_a_websocket_gets_a_snapshot_at_once_and_a_last_one_with_its_goodbye(standin):
     with (
         Exporter("--sample.interval=1h", "--cuda.memory=off", env=standin.env) as exporter,
         websocket(exporter) as client,
     ):
         assert len(json.loads(client.recv(30))["devices"]) == 8
+        standin.set(0, utilization=77)
         assert exporter.stop() == 0
+        assert json.loads(client.recv(30))["devices"][0]["gpu_utilization_pct"] == 77
         with pytest.raises(ConnectionClosedOK, match="1001"):
             client.recv(30)
 

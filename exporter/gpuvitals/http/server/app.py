@@ -77,7 +77,7 @@ async def _run(
         loop.add_signal_handler(number, stopping.set)
 
     def on_snapshot(_: object) -> None:
-        if feed.clients:
+        if feed.clients and not stopping.is_set():
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(feed.push)
 

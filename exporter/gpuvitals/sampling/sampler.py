@@ -18,6 +18,7 @@ from gpuvitals.sampling.side_thread import SideThread
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.logs import FailureLog
+from gpuvitals.util.long_work import long_work
 from gpuvitals.workloads.model import Ownership
 
 _log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ _T = TypeVar("_T")
 
 _INTERVAL_UNTIL_READY = 0.05
 _SECONDS_TO_CLOSE = 3.0
+MIN_JOBS_LIFETIME = 5.0  # A short timeout for the driver should not make jobs come and go.
 _SECONDS_FOR_JOBS = 0.25  # The most that fresh readings of the GPUs wait for the jobs.
 
 
@@ -71,7 +73,7 @@ class Sampler:
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._failures = FailureLog(_log)
         self._jobs_thread: SideThread[tuple[Training, list[str]]] = SideThread(
-            "gpuvitals-jobs", self._lifetime
+            "gpuvitals-jobs", max(self._lifetime, MIN_JOBS_LIFETIME)
         )
         self._first_wait_for_jobs = settings.sample_timeout / 2
         self._ready = threading.Event()
@@ -191,7 +193,8 @@ class Sampler:
         self, jobs: JobSource, devices: Sequence[Device], node: Node
     ) -> tuple[Training, list[str]]:
         failed: list[str] = []
-        training = self._guarded(failed, "jobs", Training(), jobs.sample, devices, node)
+        with long_work():
+            training = self._guarded(failed, "jobs", Training(), jobs.sample, devices, node)
         if self._reports and not failed:
             status = self._guarded(failed, "reports", None, self._reports.record, training, devices)
             training = replace(training, reports=status)

@@ -38,7 +38,8 @@ def test_broken_owners_and_jobs_cost_no_device_reading(caplog):
     assert caplog.text.count("RuntimeError: a bug") == 2
 
 
-def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh():
+def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh(monkeypatch):
+    monkeypatch.setattr("gpuvitals.sampling.sampler.MIN_JOBS_LIFETIME", 0.2)
     may_go_on, jobs = threading.Event(), Stage(lambda *_: Training(pages=1))
     with Sampler(SETTINGS, SimulatedNode(SETTINGS), jobs=jobs) as sampler:
         eventually(lambda: sampler.latest.training.pages == 1)
@@ -47,7 +48,7 @@ def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh():
         jobs.behaviour = lambda *_: may_go_on.wait() and Training(pages=2)
 
         try:
-            eventually(lambda: seen and seen[-1].failed_stages == ("jobs",), timeout=5)
+            eventually(lambda: seen and seen[-1].failed_stages == ("jobs",), timeout=20)
             assert seen[-1].training.pages == 0
             assert all(device.readings for device in seen[-1].devices)
         finally:

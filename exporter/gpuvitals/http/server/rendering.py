@@ -12,6 +12,7 @@ from gpuvitals.json_api.records import encode
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.background import in_background
+from gpuvitals.util.long_work import long_work
 
 _GZIP_CONTAINER = 31
 # Jobs with no more series than this take a few milliseconds, which is not worth a thread.
@@ -47,7 +48,8 @@ class Renderings:
                 cached = self._latest()
             if cached is self._snapshot and key in self._bodies:
                 return self._bodies[key]
-            return await asyncio.wrap_future(in_background(lambda: self._body(cached, *key)))
+            render = long_work()(lambda: self._body(cached, *key))
+            return await asyncio.wrap_future(in_background(render))
 
     def _body(self, snapshot: Snapshot, content_type: str, gzip: bool) -> bytes:
         if snapshot is not self._snapshot:

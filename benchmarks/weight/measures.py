@@ -88,7 +88,7 @@ def _cpu_and_calls(pairs, seconds):
 
 def _new_snapshot(pairs, compressed):
     time.sleep(_DICE.uniform(1.05, 1.45))  # A fixed pause could fall into step with the sampler.
-    for exporter, result in pairs:
+    for exporter, result in _DICE.sample(pairs, len(pairs)):  # The first after a pause is slower.
         before = own_cpu_seconds(exporter.process.pid)
         took, body = exporter.scrape(AS_PROMETHEUS if compressed else REQUEST)
         if compressed:

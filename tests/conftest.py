@@ -18,6 +18,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
+# Verdicts on real jobs notice a busy machine, and any exporter notices a Slurm or a kubelet.
+ALONE = ("cluster", "frameworks", "jobs", "nccl", "node", "slurm")
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
@@ -71,7 +74,11 @@ def has_gpu():
     return listing.returncode == 0 and "GPU 0" in listing.stdout
 
 
+@pytest.hookimpl(tryfirst=True)  # So that `-m` sees the marks.
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ALONE and item.path.parent.parent.name == "integration":
+            item.add_marker(pytest.mark.alone)
     needing_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if needing_gpu and not has_gpu():
         for item in needing_gpu:

@@ -45,7 +45,7 @@ WORDS: dict[Cause, Words] = {
     "compute": Words(
         "a rank that works for longer",
         "it computes for longer than its peers",
-        "Look for work that only this rank does, or swap its node and see if the delay follows.",
+        "Remove or share out work that only this rank does. If there is none, swap its node.",
     ),
     "gpu": Words(
         "a slow GPU",
@@ -103,11 +103,11 @@ def _cpu_limit(rank: RankState) -> str:
         withheld = duration(rank.signals["cpu_throttled_seconds"])
         return f"a cgroup's quota of {quota:g} CPUs has withheld {withheld} so far"
     if cpus is None:
-        return "other threads are using its CPUs"
+        return "other threads are using the same CPUs"
     count = "1 CPU" if cpus == 1 else f"{cpus:g} CPUs"
     if cpus <= _FEW_CPUS:
-        return f"its affinity allows only {count}, which other threads are using too"
-    return f"other threads are using the {count} that its affinity allows"
+        return f"the affinity allows only {count}, which other threads are using too"
+    return f"other threads are using the {count} that the affinity allows"
 
 
 def advice(cause: Cause, ranks: Sequence[RankState]) -> str:

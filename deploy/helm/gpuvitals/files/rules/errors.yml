@@ -14,6 +14,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} logged XID {{ $labels.xid }}: {{ $labels.meaning }}
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscriticalxid
+          runbook_url: docs/alerts.md#gpuvitalscriticalxid
 
       # This takes over when GpuVitalsCriticalXid ends.
       - alert: GpuVitalsNotResetAfterXid
@@ -31,6 +32,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} has not been reset since its critical XID.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnotresetafterxid
+          runbook_url: docs/alerts.md#gpuvitalsnotresetafterxid
 
       # A GPU that went before the exporter started is known only from the kernel log.
       - alert: GpuVitalsUnlistedGpuLost
@@ -42,6 +44,7 @@ groups:
           summary: A GPU that the driver no longer lists fell off the bus
           description: The GPU at {{ $labels.pci_bus_id }} on {{ $labels.instance }} logged XID 79.
           runbook: docs/alerts.md#gpuvitalsunlistedgpulost
+          runbook_url: docs/alerts.md#gpuvitalsunlistedgpulost
 
       # The count restarts at a GPU reset, which is also the remedy.
       - alert: GpuVitalsUncorrectedEccErrors
@@ -54,6 +57,7 @@ groups:
             Data in the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }} was corrupted.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsuncorrectedeccerrors
+          runbook_url: docs/alerts.md#gpuvitalsuncorrectedeccerrors
 
       - alert: GpuVitalsManyCorrectedEccErrors
         expr: |
@@ -66,6 +70,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} corrected over 1,000 errors in an hour.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
+          runbook_url: docs/alerts.md#gpuvitalsmanycorrectedeccerrors
 
       - alert: GpuVitalsRowRemapPending
         expr: |
@@ -79,6 +84,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses memory that it has marked as bad.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremappending
+          runbook_url: docs/alerts.md#gpuvitalsrowremappending
 
       - alert: GpuVitalsRowRemapFailed
         expr: max by (instance, gpu, uuid) (gpuvitals_row_remap_failed) == 1
@@ -90,6 +96,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} failed to remap a row.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrowremapfailed
+          runbook_url: docs/alerts.md#gpuvitalsrowremapfailed
 
       - alert: GpuVitalsMemoryBeyondRepair
         expr: |
@@ -104,6 +111,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} must be replaced: {{ $labels.reason }}.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmemorybeyondrepair
+          runbook_url: docs/alerts.md#gpuvitalsmemorybeyondrepair
 
       - alert: GpuVitalsRepairPending
         expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="repair_pending"})
@@ -116,6 +124,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} still uses a bad memory channel or compute unit.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsrepairpending
+          runbook_url: docs/alerts.md#gpuvitalsrepairpending
 
       - alert: GpuVitalsResetRequired
         expr: max by (instance, gpu, uuid) (gpuvitals_health_reason_info{reason="reset_required"})
@@ -128,6 +137,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset, or its node a reboot.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsresetrequired
+          runbook_url: docs/alerts.md#gpuvitalsresetrequired
 
       # Not width against the maximum: some healthy boards sit in narrower slots.
       - alert: GpuVitalsPcieLinkDegraded
@@ -141,6 +151,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} uses fewer lanes or a lower speed than it could.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspcielinkdegraded
+          runbook_url: docs/alerts.md#gpuvitalspcielinkdegraded
 
       - alert: GpuVitalsPcieReplays
         expr: sum by (instance, gpu, uuid) (increase(gpuvitals_pcie_replays_total[5m])) > 50
@@ -153,6 +164,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} replays more than 10 packets a minute.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspciereplays
+          runbook_url: docs/alerts.md#gpuvitalspciereplays
 
       # Not the number of links down: many boards have links that are never connected.
       - alert: GpuVitalsNvlinkDown
@@ -167,6 +179,7 @@ groups:
             {{- range printf "min by (link) (gpuvitals_nvlink_link_up{instance=%q,uuid=%q}) == 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} Link {{ .Labels.link }} is down.{{ end }}
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkdown
+          runbook_url: docs/alerts.md#gpuvitalsnvlinkdown
 
       - alert: GpuVitalsFabricUnhealthy
         expr: max by (instance, gpu, uuid) (gpuvitals_fabric_healthy) == 0
@@ -179,6 +192,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined the fabric, or is degraded on it.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsfabricunhealthy
+          runbook_url: docs/alerts.md#gpuvitalsfabricunhealthy
 
       - alert: GpuVitalsNvlinkErrors
         expr: sum by (instance, gpu, uuid) (increase(gpuvitals_nvlink_errors_total[5m])) > 0
@@ -192,3 +206,4 @@ groups:
             {{- range printf "sum by (link) (increase(gpuvitals_nvlink_link_errors_total{instance=%q,uuid=%q}[5m])) > 0" $labels.instance $labels.uuid | query | sortByLabel "link" }} They rise on link {{ .Labels.link }}.{{ end }}
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsnvlinkerrors
+          runbook_url: docs/alerts.md#gpuvitalsnvlinkerrors

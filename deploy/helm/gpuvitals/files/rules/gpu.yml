@@ -16,6 +16,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} has fallen off the bus or returns only errors.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgpulost
+          runbook_url: docs/alerts.md#gpuvitalsgpulost
 
       # A new exporter does not know a GPU that went before it started, so GpuLost ends then.
       # Counts are compared, not UUIDs, so that a replaced board raises nothing.
@@ -34,6 +35,7 @@ groups:
           summary: A node has fewer GPUs than it had
           description: The driver on {{ $labels.instance }} lists {{ $value }} fewer than in the last 6 hours.
           runbook: docs/alerts.md#gpuvitalsfewergpus
+          runbook_url: docs/alerts.md#gpuvitalsfewergpus
 
       - alert: GpuVitalsGpuHung
         expr: |
@@ -48,6 +50,7 @@ groups:
             Driver calls for GPU {{ $labels.gpu }} on {{ $labels.instance }} do not return.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgpuhung
+          runbook_url: docs/alerts.md#gpuvitalsgpuhung
 
       - alert: GpuVitalsCudaFailing
         expr: |
@@ -62,6 +65,7 @@ groups:
             CUDA cannot use GPU {{ $labels.gpu }} on {{ $labels.instance }}, so jobs may fail to start there.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalscudafailing
+          runbook_url: docs/alerts.md#gpuvitalscudafailing
 
       # Within 3 °C of slowing down. A board reports its margin, its threshold or neither (88 °C).
       - alert: GpuVitalsGpuTooHot
@@ -81,6 +85,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} is at {{ $value }} °C.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsgputoohot
+          runbook_url: docs/alerts.md#gpuvitalsgputoohot
 
       - alert: GpuVitalsMemoryNearlyFull
         expr: |
@@ -96,6 +101,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsmemorynearlyfull
+          runbook_url: docs/alerts.md#gpuvitalsmemorynearlyfull
 
       - alert: GpuVitalsThermalThrottling
         expr: |
@@ -109,6 +115,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} lowers its clocks to stay cool.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalsthermalthrottling
+          runbook_url: docs/alerts.md#gpuvitalsthermalthrottling
 
       - alert: GpuVitalsPowerBrake
         expr: |
@@ -122,6 +129,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ $labels.instance }} runs at half its clocks or less.
             {{- range printf "group by (workload) (last_over_time(gpuvitals_gpu_job_info{instance=%q,uuid=%q}[5m]))" $labels.instance $labels.uuid | query }} In use by {{ .Labels.workload }}.{{ end }}
           runbook: docs/alerts.md#gpuvitalspowerbrake
+          runbook_url: docs/alerts.md#gpuvitalspowerbrake
 
       # A plain user's process, such as a display server, is not an allocation.
       - alert: GpuVitalsAllocatedButIdle
@@ -141,3 +149,4 @@ groups:
             {{- else }}Slurm job {{ $labels.slurm_job_id }}{{ end }}
             has not used GPU {{ $labels.gpu }} on {{ $labels.instance }} for an hour.
           runbook: docs/alerts.md#gpuvitalsallocatedbutidle
+          runbook_url: docs/alerts.md#gpuvitalsallocatedbutidle

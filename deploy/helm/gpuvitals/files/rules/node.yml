@@ -13,6 +13,7 @@ groups:
           summary: A node lacks a GPU
           description: The driver on {{ $labels.instance }} does not list {{ with $labels.component }}the GPU at {{ . }}{{ else }}every expected GPU{{ end }}.
           runbook: docs/alerts.md#gpuvitalsgpumissing
+          runbook_url: docs/alerts.md#gpuvitalsgpumissing
 
       - alert: GpuVitalsNvswitchFailed
         expr: max by (instance, component) (gpuvitals_node_fault_info{reason="nvswitch_fatal"})
@@ -22,6 +23,7 @@ groups:
           summary: An NVSwitch had a fatal error
           description: The NVSwitch at {{ $labels.component }} on {{ $labels.instance }} needs a reset.
           runbook: docs/alerts.md#gpuvitalsnvswitchfailed
+          runbook_url: docs/alerts.md#gpuvitalsnvswitchfailed
 
       # A GPU's own narrow or slow link is GpuVitalsPcieLinkDegraded.
       - alert: GpuVitalsPcieFault
@@ -37,6 +39,7 @@ groups:
           summary: A PCIe link has errors, or runs below what it can do
           description: The PCIe link of {{ $labels.component }} on {{ $labels.instance }} reports {{ $labels.reason }}.
           runbook: docs/alerts.md#gpuvitalspciefault
+          runbook_url: docs/alerts.md#gpuvitalspciefault
 
       - alert: GpuVitalsRdmaPortDown
         expr: max by (instance, component) (gpuvitals_node_fault_info{reason="rdma_port_down"})
@@ -47,6 +50,7 @@ groups:
           summary: An RDMA port is down
           description: "{{ $labels.component }} on {{ $labels.instance }} has had a cable, and is not active."
           runbook: docs/alerts.md#gpuvitalsrdmaportdown
+          runbook_url: docs/alerts.md#gpuvitalsrdmaportdown
 
       - alert: GpuVitalsRdmaPortFlapping
         expr: max by (instance, component) (gpuvitals_node_fault_info{reason="rdma_port_flapping"})
@@ -56,6 +60,7 @@ groups:
           summary: An RDMA port keeps going down
           description: "{{ $labels.component }} on {{ $labels.instance }} went down three times or more in 15 minutes."
           runbook: docs/alerts.md#gpuvitalsrdmaportflapping
+          runbook_url: docs/alerts.md#gpuvitalsrdmaportflapping
 
       - alert: GpuVitalsRdmaPortDegraded
         expr: |
@@ -67,3 +72,4 @@ groups:
           summary: An RDMA port counts errors, or runs below its rate
           description: "{{ $labels.component }} on {{ $labels.instance }} reports {{ $labels.reason }}."
           runbook: docs/alerts.md#gpuvitalsrdmaportdegraded
+          runbook_url: docs/alerts.md#gpuvitalsrdmaportdegraded

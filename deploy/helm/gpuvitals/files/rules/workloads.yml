@@ -9,7 +9,8 @@ groups:
           and on (instance, gpu, uuid) gpuvitals_utilization_mean_ratio >= 0.98
           and on (instance, gpu, uuid) (
             gpuvitals_sm_active_ratio < 0.3
-            or on (instance, gpu, uuid) gpuvitals_power_max_watts / on (instance, gpu, uuid) gpuvitals_power_limit_watts < 0.35
+            or on (instance, gpu, uuid)
+            max by (instance, gpu, uuid) (gpuvitals_power_max_watts) / max by (instance, gpu, uuid) (gpuvitals_power_limit_watts) < 0.35
           )
           unless on (instance, gpu, uuid) gpuvitals_memory_controller_utilization_ratio > 0.02
           unless on (instance, gpu, uuid) gpuvitals_workload_watched == 1
@@ -24,3 +25,4 @@ groups:
             {{- else }}A process of {{ $labels.user }}{{ end }}
             has kept GPU {{ $labels.gpu }} on {{ $labels.instance }} busy for 8 minutes with next to no work.
           runbook: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung
+          runbook_url: docs/alerts.md#gpuvitalsunwatchedworkloadlookshung

@@ -19,6 +19,7 @@ _WORTH_NAMING = 0.01  # Of the time.
 _WORTH_LISTING = 0.001
 _CALM_RATIO, _CALM_SLICES = 0.05, 8
 _ENOUGH_DELAYS = 24
+_NETWORK_FIRST_SECONDS = 30.0
 _BOOK_EVERY = 3  # Slices.
 _MAX_UNBOOKED = 30  # Slices wait so long for it to become clear who was late in them.
 _STALE_SECONDS, _STALE_SLICES = 30.0, 10
@@ -246,6 +247,10 @@ class Ledger:
 
     def _slowdown(self, slices: list[Slice]) -> Iterator[CurrentLoss]:
         if self._verdict.cause == "network" or not (found := self._detector.slowdown()):
+            return
+        # Slow communication may soon be traced to a group, which says more.
+        is_communication = found.communication_grown > (found.now - found.before) / 2
+        if is_communication and found.seconds < _NETWORK_FIRST_SECONDS:
             return
         grown, parts = found.now - found.before, slices[-WINDOWS[0] :]
         steps, seconds = sum(part.steps for part in parts), sum(part.seconds for part in parts)

@@ -192,8 +192,8 @@ class FaultInjector:
     def state_folder_fills(self):
         filler = self._state / self._name()
         with filler.open("wb", buffering=0) as file, suppress(OSError):
-            while file.write(bytes(MIB)):
-                pass
+            for _ in range(SmallDisk.BYTES // MIB + 1):
+                file.write(bytes(MIB))
         job = Job(self.pages, f"current-{self._name()}", self._uuids()[:1])  # It needs a report.
         yield
         filler.unlink()

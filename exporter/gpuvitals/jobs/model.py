@@ -106,11 +106,14 @@ class Rank:
 
     def bus_bandwidth(self, key: SeriesKey) -> float | None:
         """Bytes per second over the window, as nccl-tests defines it."""
-        recent = self.recent_of(key)
+        totals, before = self.totals[key], self.totals_before_window.get(key)
+        # Not from `recent`, since subtracting the sketches too would take far longer.
+        moved = totals.timed_bytes - (before.timed_bytes if before else 0)
+        nanoseconds = totals.nanoseconds - (before.nanoseconds if before else 0)
         size = next((group.size for group in self.state.groups if group.name == key.group), 1)
-        if size < 2 or not (recent.timed_bytes and recent.nanoseconds):
+        if size < 2 or not (moved and nanoseconds):
             return None
-        return recent.timed_bytes * bus_factor(key.op, size) / recent.seconds
+        return moved * bus_factor(key.op, size) / (nanoseconds / 1e9)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ class SilenceWatch:
 
     def _warn_early(self) -> None:
         if not self._ended.wait(WARN_AFTER) and not self._has_page() and (reason := self._reason()):
-            self._warn(f"after {WARN_AFTER:g} s, no process reports on this node yet; {reason}")
+            silence = f"after {WARN_AFTER:g} s, no process reports on this node yet"
+            self._warn(f"{silence}; {reason}. Or the job is still starting.")
 
     def _reason(self) -> str | None:
         with contextlib.suppress(OSError):  # The queue is empty.

@@ -18,6 +18,11 @@ OTHER_FORMATS_EVERY = 10  # Scrapes.
 _AS_PROMETHEUS = {"Accept": "application/openmetrics-text", "Accept-Encoding": "gzip"}
 
 
+def clock_watts(moment):
+    """A power that rises by a watt a second, so that a reading of it shows its own age."""
+    return 100 + moment - _BEGAN_AT
+
+
 class Usage(NamedTuple):
     mebibytes: float
     descriptors: int
@@ -42,8 +47,7 @@ class Watch:
         metrics = Metrics(self.get("/metrics").decode())
         self.scrapes += 1
         self._check_series(metrics)
-        energies = metrics.select("gpuvitals_energy_joules_total")
-        self.check_fresh(asked_at, (energy.value for energy in energies))
+        self.check_fresh(asked_at, (each.value for each in metrics.select("gpuvitals_power_watts")))
         states = [each.labels for each in metrics.select("gpuvitals_job_state") if each.value]
         self.states_seen |= {labels["state"] for labels in states}
         self.jobs_seen |= {labels["job_id"].partition("-")[0] for labels in states}
@@ -58,8 +62,8 @@ class Watch:
             assert json.loads(self.get("/json"))["devices"]
         return metrics
 
-    def check_fresh(self, asked_at, energies):
-        self.oldest = max([self.oldest, *(asked_at - energy for energy in energies)])
+    def check_fresh(self, asked_at, powers):
+        self.oldest = max([self.oldest, *(clock_watts(asked_at) - watts for watts in powers)])
         assert self.oldest <= self._lifetime + DELIVERY_SECONDS, f"{self.oldest:.2f} s stale"
 
     def get(self, path, headers=None, seconds=SECONDS_TO_ANSWER):

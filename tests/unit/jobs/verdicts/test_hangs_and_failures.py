@@ -349,3 +349,13 @@ def test_a_stall_that_ended_between_two_samples_explains_no_death():
     others = rank_1_absent(idle=3, steps=60)[1:]
     later = [ended(0, "crashed", 2.5, "ValueError", steps=60), *others]
     assert judged_in_turn(rank_1_absent(idle=3), later) == ("failed", (0,), "exited")
+
+
+def test_a_rank_that_is_seen_between_its_timeout_and_its_exit_is_not_blamed():
+    stage = group((0, 1, 2), 1, 1, transfers=9)
+    stall = [stalled(n, stage, idle=17, phase="collective" if n else "compute") for n in range(3)]
+    raising = [replace(rank, idle_seconds=18) for rank in stall]
+    raising[2] = replace(raising[2], phase="compute")
+    ended = [replace(rank, idle_seconds=19, life="killed", ended_seconds=0.1) for rank in raising]
+    ended[2] = replace(ended[2], life="crashed", ended_seconds=0.9, ended_precisely=True)
+    assert judged_in_turn(stall, raising, ended)[:2] == ("failed", (0,))

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.chaos.faults import FaultInjector, SmallDisk, WallClock
 from benchmarks.chaos.tenants import crowd
-from benchmarks.chaos.watch import Watch, check_levelled_off
+from benchmarks.chaos.watch import Watch, check_levelled_off, clock_watts
 from tests.support.exporter import Exporter
 from tests.support.kubelet import Kubelet
 from tests.support.standin import StandIn
@@ -66,7 +66,7 @@ def run(seed, storms, storm_seconds, tell=print):
 
 
 class Ticking(threading.Thread):
-    """Keeps each GPU's energy counter at the monotonic clock, so a reading shows its own age."""
+    """Keeps each GPU's energy counter rising, and its power, which every sample reads, a clock."""
 
     def __init__(self, standin):
         super().__init__()
@@ -86,7 +86,9 @@ class Ticking(threading.Thread):
 
     def _tick(self):
         for gpu in range(len(self._standin.gpus)):
-            self._standin.set(gpu, energy_mj=round(time.monotonic() * 1000))
+            now = time.monotonic()
+            milliwatts = round(clock_watts(now) * 1000)
+            self._standin.set(gpu, energy_mj=round(now * 1000), power_mw=milliwatts)
 
 
 def storm(dice, injector, watch, seconds):

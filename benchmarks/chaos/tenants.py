@@ -23,7 +23,7 @@ from tests.support.waiting import eventually
 SECONDS_TO_SCRAPE = 5.0  # Half of Prometheus's default timeout.
 SCRAPES = 3
 _SERIES_OF_A_JOB = re.compile(r'^gpuvitals_\w+\{[^\n]*job_id="', re.M)
-_ENERGY = re.compile(r"^gpuvitals_energy_joules_total\{.*\} (\S+)$", re.M)
+_POWER = re.compile(r"^gpuvitals_power_watts\{.*\} (\S+)$", re.M)
 _MODEST_RANK = re.compile(r'^gpuvitals_rank_up\{job_id="modest",rank="\d"\} 1', re.M)
 
 
@@ -54,9 +54,9 @@ def _scrape(exporter, watch, pool, gpus):
         watch.get("/health", seconds=SECONDS_TO_ANSWER)
         time.sleep(0.1)
     text = scrape.result().decode()
-    energies = _ENERGY.findall(text)
-    assert len(energies) == gpus, f"GPU readings are missing\n{exporter.log()[-3000:]}"
-    watch.check_fresh(asked_at, map(float, energies))
+    powers = _POWER.findall(text)
+    assert len(powers) == gpus, f"GPU readings are missing\n{exporter.log()[-3000:]}"
+    watch.check_fresh(asked_at, map(float, powers))
     watch.most_job_series = max(watch.most_job_series, len(_SERIES_OF_A_JOB.findall(text)))
     assert watch.most_job_series <= MAX_SERIES
     assert "stage_failed_info{" not in text, f"a stage failed or fell behind: {os.getloadavg()}"

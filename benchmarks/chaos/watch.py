@@ -14,6 +14,7 @@ from tests.support.exporter import Metrics, fetch
 SECONDS_TO_ANSWER = 1.0
 # The age of a reading, as a client sees it, also holds the time to publish and scrape it.
 DELIVERY_SECONDS = 0.5
+_BEGAN_AT = time.monotonic()
 OTHER_FORMATS_EVERY = 10  # Scrapes.
 _AS_PROMETHEUS = {"Accept": "application/openmetrics-text", "Accept-Encoding": "gzip"}
 

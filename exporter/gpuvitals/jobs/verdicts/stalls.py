@@ -32,7 +32,7 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
     limit = stall_seconds(ranks)
     has_failed = any(rank.life in ("crashed", "killed") for rank in ranks)
     if not has_failed and all(rank.idle_seconds > limit for rank in ranks):
-        return tuple(ranks)
+        return before if _a_wait_has_failed(ranks, before) else tuple(ranks)
     steps = {rank.rank: rank.steps for rank in before}
     still = {
         r.rank
@@ -44,3 +44,13 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
     # Only the ranks that were waiting may have moved. If another has, the stall is over.
     waiting = WaitGraph(before).waiting
     return before if all(r.rank in still or r.rank in waiting for r in ranks) else ()
+
+
+def _a_wait_has_failed(ranks: Sequence[RankState], before: Stall) -> bool:
+    """Whether a rank has left a collective with no progress, as when its timeout is raised."""
+    waited = {rank.rank: rank for rank in before if rank.phase == "collective"}
+    return any(
+        rank.phase != "collective" and rank.idle_seconds >= waited[rank.rank].idle_seconds
+        for rank in ranks
+        if rank.rank in waited
+    )

@@ -21,6 +21,7 @@ def test_a_run_that_succeeds_has_finished_and_one_that_raises_names_its_rank(
     pages = {"GPUVITALS_PAGE_DIR": tmp_path / "pages"}
     env = {**JOB_ENV, **pages, "HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": 0}
     env["RAY_worker_register_timeout_seconds"] = 600  # A busy machine starts them slowly.
+    env["RAY_worker_niceness"] = 0  # By default they give way to every other process.
     # Ray's sockets are in this folder, and their paths must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets, Exporter(env=pages) as exporter:
         job = [python, Path(__file__).with_name("ray_job.py"), tmp_path, sockets]

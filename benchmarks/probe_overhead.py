@@ -147,6 +147,9 @@ def training_steps(rank, folder, options, collectives, work):
 
 
 def timed_run(options, workload, work, probed, turns, rank, folder):
+    if options.device != "cuda":  # Moving between cores adds more noise than the probe costs.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {cores[rank % len(cores)]})
     cycle = CyclicSampling()
     if probed:
         cycle.install()

@@ -32,6 +32,8 @@ class StepMarkers:
     def accepts_optimizer(self, optimizer: int) -> bool:
         """The first optimizer to step marks the steps, until another steps twice without it."""
         followers = self._followers
+        if optimizer == self._leader and not followers:  # The usual case.
+            return self.current == OPTIMIZER
         if self._leader in (None, optimizer) or optimizer in followers:
             self._leader = optimizer
             followers.clear()

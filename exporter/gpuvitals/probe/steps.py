@@ -1,4 +1,8 @@
-"""Decides where a step ends, and times the training thread's waits for its loader."""
+"""Decides where a step ends, and times the training thread's waits for its loader.
+
+These hooks run once a step, with cold caches, where each Python call costs about 3 µs. So the usual
+path tests for itself whether a call is needed, and writes the page's phase directly.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,12 @@ from .process import Process
 from .step_markers import BACKWARD, BATCH, FORWARD, JOB, OPTIMIZER, StepMarkers
 from .step_parts import OTHER, UNDECIDED, StepParts
 from .throughput import Throughput
-from .torch_compat import backward_pass
+from .torch_compat import backward_pass_reader
 from .totals import TotalsWriter
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
-_BATCHES = int(Header.BATCHES)
+_BATCHES, _PHASE_SINCE = int(Header.BATCHES), int(Header.PHASE_SINCE)
 _HOOK_COST = 60_000  # An estimate for the hooks of a step, apart from what is timed here.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
@@ -36,7 +40,8 @@ class Steps:
     ) -> None:
         self.optimizers_in_capture: list[int] = []
         self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
-        self._guarded = process.parts.call
+        self._guarded, self._words = process.parts.call, page.words
+        self._backward_pass = backward_pass_reader()
         self.totals = TotalsWriter(process, page, cuda)
         self.throughput = Throughput(process)
         self._parts = StepParts(process, collectives.timer, cuda)
@@ -69,7 +74,7 @@ class Steps:
 
     def forward_started(self) -> None:
         process = self._process
-        is_all_there_is = not (process.backward_passes or self._page.words[_BATCHES])
+        is_all_there_is = not (process.backward_passes or self._words[_BATCHES])
         if is_all_there_is and process.on_training_thread() and not process.captures:
             self._step_without_optimizer(FORWARD)
 
@@ -88,7 +93,7 @@ class Steps:
     def backward_finished(self) -> None:
         self._guarded("step_parts", self._parts.ended, "backward")
         process = self._process
-        is_all_there_is = not (process.has_optimizer or self._page.words[_BATCHES])
+        is_all_there_is = not (process.has_optimizer or self._words[_BATCHES])
         if is_all_there_is and process.backward_passes > _TRIAL_PASSES:
             self._step_without_optimizer(BACKWARD)
 
@@ -97,24 +102,25 @@ class Steps:
             return
         # A step that raised has left the depth too high; only the stack can tell.
         self._depth = self._depth + 1 if self._depth and _optimizer_steps_on_stack() > 1 else 1
-        if backward_pass() is None:  # Otherwise this may be autograd's thread.
+        if self._backward_pass() < 0:  # Otherwise this may be autograd's thread.
             self._process.training_thread = threading.get_ident()
-        self._page.set_phase(_OPTIMIZER, monotonic_ns())
+        self._words[_PHASE_SINCE], self._words[_PHASE] = monotonic_ns(), _OPTIMIZER
 
     def optimizer_finished(self, optimizer: int) -> None:
         if self._process.optimizers_hidden:
             return
-        self._depth = max(self._depth - 1, 0)
-        if self._depth:
+        if self._depth > 1:
+            self._depth -= 1
             return
-        self._page.set_phase(_COMPUTE, monotonic_ns())
+        self._depth = 0
+        self._words[_PHASE_SINCE], self._words[_PHASE] = monotonic_ns(), _COMPUTE
         if self._process.captures:  # It will step when the graph is replayed.
             self.optimizers_in_capture.append(optimizer)
         else:
             self.optimizer_stepped(optimizer)
 
     def optimizer_stepped(self, optimizer: int) -> None:
-        in_backward = backward_pass() is not None
+        in_backward = self._backward_pass() >= 0
         if self._activities.evaluated is not None:
             self._activities.training_goes_on()
         if self._parts.marks is not None and not in_backward:
@@ -144,7 +150,7 @@ class Steps:
         self.upkeep(now)
 
     def _first_step_ended(self, now: int) -> None:
-        self._page.set_phase(self._page.words[_PHASE] or _COMPUTE, now)
+        self._page.set_phase(self._words[_PHASE] or _COMPUTE, now)
         self._page.set_signal("first_step", self._activities.first_step_ended())
         while self._process.after_first_step:
             self._guarded(*self._process.after_first_step.pop())
@@ -156,7 +162,7 @@ class Steps:
             # where a wait for the loader that the GPU's work hides looks like a loss.
             if self._cuda.ordinal is not None and self._page.identity["world_size"] == 1:
                 self._guarded("collectives", self._collectives.timer.follows, self._cuda.ordinal)
-        self._page.words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
+        self._words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
 
     def loader_entered(self) -> bool:
         """False for a wait that is not the job's: inside another, or on a prefetching thread."""
@@ -169,11 +175,12 @@ class Steps:
             self._activities.check_evaluated()
         if self._batch_in_hand:
             self._batch_in_hand = False
-            self._step_without_optimizer(BATCH)
+            if not self._process.has_optimizer or monotonic_ns() >= self._cuda.due_at:
+                self._step_without_optimizer(BATCH)
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.ended, UNDECIDED)
-        self._phase_before_loader = self._page.words[_PHASE] or _COMPUTE
-        self._page.set_phase(_LOADER, monotonic_ns())
+        self._phase_before_loader = self._words[_PHASE] or _COMPUTE
+        self._words[_PHASE_SINCE], self._words[_PHASE] = monotonic_ns(), _LOADER
         if self._collectives.timer.step is not None:
             open_wait = self._collectives.open_wait
             self._loader_wait = self._guarded("collectives", open_wait, Awaits.LOADER)
@@ -190,7 +197,7 @@ class Steps:
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.ended, OTHER)
         self._page.loader_waited(now - began, now, batches)
-        self._page.set_phase(self._phase_before_loader, now)
+        self._words[_PHASE_SINCE], self._words[_PHASE] = now, self._phase_before_loader
 
 
 def _optimizer_steps_on_stack() -> int:

@@ -12,6 +12,7 @@ from .formats.layout import UNKNOWN
 from .process import Process
 
 _MAX_DEPTH = 4
+_MAX_COUNT = 2**63 - 1
 
 
 class Throughput:
@@ -64,7 +65,8 @@ class Throughput:
         self._add(unit, count)
 
     def _add(self, unit: str, count: int) -> None:
-        self._counts[unit] = min(max(self._counts[unit], 0) + count, 2**63 - 1)
+        total = count if self._counts[unit] == UNKNOWN else self._counts[unit] + count
+        self._counts[unit] = total if total < _MAX_COUNT else _MAX_COUNT
 
     def _rows(self, batch: Any) -> int | None:
         """Only built-in containers are opened, so that none of the job's code runs."""

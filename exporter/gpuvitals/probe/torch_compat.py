@@ -191,6 +191,11 @@ def backward_pass() -> int | None:
     return None if number < 0 else number
 
 
+def backward_pass_reader() -> Callable[[], int]:
+    """For the hooks of every step, which cannot afford to look it up. It gives -1 for none."""
+    return _torch()._C._current_graph_task_id  # type: ignore[no-any-return]
+
+
 def at_end_of_backward(callback: Callable[[], None]) -> None:
     """Runs it after the callbacks that are queued so far, on the streams of the pass's caller."""
     _torch().autograd.Variable._execution_engine.queue_callback(callback)
@@ -214,7 +219,7 @@ def is_profiling() -> bool:
 
 def world() -> Any:
     """torch's tables of process groups, among them `pg_backend_config` and `pg_group_ranks`."""
-    return _torch().distributed.distributed_c10d._world
+    return sys.modules["torch.distributed.distributed_c10d"]._world
 
 
 def default_store() -> Any:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Iterable
 
-BUDGET = 0.00125  # Of the step time. Bursts add at most three quarters of it.
+BUDGET = 0.001  # Of the step time. Bursts add at most three quarters of it.
 MAX_STRIDE = 4096
 REVIEW_EVERY = 4  # Steps.
 
@@ -55,12 +55,22 @@ def is_chosen(step: int, stride: int) -> bool:
     Picture a knockout tournament: steps meet in pairs, and a hash of the pair picks the winner.
     The winners then meet in pairs, and so on, with one round for each doubling of the stride.
     """
-    for level in range(1, stride.bit_length()):
-        mixed = ((step >> level) * 64 + level) * 0x9E3779B97F4A7C15 & 0xFFFFFFFFFFFFFFFF
+    return step == _winner(step // stride, stride)
+
+
+def _winner(block: int, stride: int) -> int:
+    """Follows the winners from the final back to the first round."""
+    for level in range(stride.bit_length() - 1, 0, -1):
+        mixed = (block * 64 + level) * 0x9E3779B97F4A7C15 & 0xFFFFFFFFFFFFFFFF
         coin = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 63
-        if (coin ^ step >> level - 1) & 1:
-            return False
-    return True
+        block = 2 * block + (coin & 1)
+    return block
+
+
+def _next_chosen(step: int, stride: int) -> int:
+    """The first chosen step from `step` on."""
+    winner = _winner(step // stride, stride)
+    return winner if winner >= step else _winner(step // stride + 1, stride)
 
 
 class Sampling:
@@ -74,6 +84,7 @@ class Sampling:
         self._lengths: deque[int] = deque(maxlen=_KEPT_STEPS)  # Of single steps.
         self._slow_above = float("inf")
         self._slow_steps = self._last_end = 0
+        self._plan = (0, 0)  # A stride, and the next step that it chooses.
         self._burst_until = BURST_STEPS
         self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
 
@@ -93,7 +104,9 @@ class Sampling:
                 self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
                 issued = collectives_so_far - collectives
                 self._review(step, step - 1 - steps, issued, now - then, spent_so_far - spent)
-        timed = step <= self._burst_until or is_chosen(step, self.stride)
+        if self._plan[0] != self.stride or step > self._plan[1]:
+            self._plan = (self.stride, _next_chosen(step, self.stride))
+        timed = step <= self._burst_until or step == self._plan[1]
         self._timed_steps += timed
         return timed
 

@@ -13,8 +13,8 @@ class StepShapes:
     def step_ended(self, number: int, batches: int, forward: int, collectives: int) -> None:
         """The last three are totals since the start."""
         before, self._totals = self._totals, (batches, forward, collectives)
-        # The total of collectives falls when the job destroys a group.
-        shape = (batches - before[0], forward - before[1], max(collectives - before[2], 0))
+        issued = collectives - before[2]  # The total falls when the job destroys a group.
+        shape = (batches - before[0], forward - before[1], issued if issued > 0 else 0)
         known = self._shapes.get(shape)
         if number > 1 and (known or len(self._shapes) < MAX_STEP_SHAPES):  # The first has no start.
             self._shapes[shape] = (known[0] + 1 if known else 1, number)

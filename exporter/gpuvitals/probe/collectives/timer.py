@@ -54,10 +54,9 @@ class Timer:
 
     def close_step(self) -> None:
         step, self.step = self.step, None
-        if self.is_on:
-            self.is_on, self._enclosing, self._backward = False, None, None
-            self._awaitable.clear()
-            self._batches.clear()
+        self.is_on, self._enclosing, self._backward = False, None, None
+        self._awaitable.clear()
+        self._batches.clear()
         if step is not None and step.whole:
             step.end, step.host_loader_wait = self.clock.mark(), self._page.step_loader_wait
             self._unfinished.append(step)

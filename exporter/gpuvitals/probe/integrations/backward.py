@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import Function
-from ..torch_compat import backward_pass
+from ..torch_compat import backward_pass_reader
 from .base import Integration
 
 
@@ -18,11 +18,12 @@ class BackwardIntegration(Integration):
 
     def _noting(self, original: Function) -> Function:
         recorder, guarded = self.recorder, self.recorder.guarded
+        backward_pass = backward_pass_reader()
 
         def backward(*args: Any, **kwargs: Any) -> Any:
             session = recorder.session or recorder.active()
             # Activation checkpointing starts one pass inside another.
-            if session is None or backward_pass() is not None:
+            if session is None or backward_pass() >= 0:
                 return original(*args, **kwargs)
             counts = guarded(self.part, session.steps.backward_started)
             result = original(*args, **kwargs)

@@ -1,10 +1,10 @@
 """Verdict accuracy on real jobs, over gloo or emulated NCCL. Needs root, for network namespaces.
 
-python -m benchmarks.accuracy run --backend nccl --seeds 0:21 --out /tmp/tuning
+python -m benchmarks.accuracy run --backend nccl --seeds 0:23 --out /tmp/tuning
 python -m benchmarks.accuracy replay /tmp/tuning late_share=0.08
-python -m benchmarks.accuracy run --backend nccl --seeds 8000:8063 --out /tmp/reporting
+python -m benchmarks.accuracy run --backend nccl --seeds 8000:8069 --out /tmp/reporting
 
-Any 21 seeds in a row have the same mix of faults. With `run --losses`, the jobs lose time in other
+Any 23 seeds in a row have the same mix of faults. With `run --losses`, the jobs lose time in other
 ways than to one steadily late rank, and any 18 seeds in a row have every kind.
 Seeds below 1000 are for tuning.
 """

@@ -39,7 +39,7 @@ class Ledger(ctypes.Structure):
         """A host that runs ahead injects a slowdown or a hang before the GPUs get to that step."""
         if not self.injected_at:
             return None
-        if plan.state == "failed" or plan.kind in ("stopped", "slow_network"):
+        if plan.state == "failed" or plan.kind in ("stopped", "slow_network", "never_joins"):
             return self.injected_at
         if self.steps < plan.onset_step:
             return None

@@ -29,7 +29,6 @@ from benchmarks.accuracy.scenarios import LATE_RANK
 from benchmarks.accuracy.score import STRAGGLER_LIMIT, Recording, Sample
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.jobs.peers import coordinator
-from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.model import NOBODY
 from tests.support.emulator import Emulator
@@ -166,4 +165,4 @@ def _seen_enough(plan, onset, samples):
     if plan.state == "straggler":
         named = sum(s.at >= onset and s.verdict.state == "straggler" for s in samples)
         return named >= _NAMED_SAMPLES or elapsed > STRAGGLER_LIMIT
-    return plan.state == "hung" and not plan.times_out and elapsed > DEFAULT_RULES.hang_seconds + 6
+    return plan.state == "hung" and not plan.times_out and elapsed > plan.hang_threshold + 6

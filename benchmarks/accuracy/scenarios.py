@@ -4,6 +4,8 @@ import datetime
 import random
 from dataclasses import dataclass
 
+from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
+
 LAYOUTS = {
     "gloo": ("ddp", "fsdp2", "mesh", "pipeline"),
     "nccl": ("ddp", "fsdp2", "mesh", "pipeline", "graph"),
@@ -19,7 +21,9 @@ EXPECTED = {
     "stuck_loader": ("hung", "dataloader"),
     "stuck_gpu": ("hung", "gpu"),
     "holding_gil": ("hung", "compute"),
+    "never_joins": ("hung", "rendezvous"),
     "killed": ("failed", "exited"),
+    "out_of_memory": ("failed", "oom"),
     "raised": ("failed", "exited"),
 }
 LATE_RANK = ("slow_loader", "slow_compute")
@@ -31,7 +35,7 @@ _KINDS = (
     *("healthy", "slow_loader", "slow_compute", "stopped", MANY_COLLECTIVES, "killed", "healthy"),
     *("slow_compute", "stuck", "slow_loader", "slow_network", "healthy", "stuck_loader"),
     *("slow_compute", "stuck_gpu", MANY_COLLECTIVES, "raised", "slow_loader", "healthy"),
-    *("holding_gil", "slow_compute"),
+    *("holding_gil", "slow_compute", "never_joins", "out_of_memory"),
 )
 _DEFAULT_TIMEOUT = 600  # Seconds, as torch has it for NCCL.
 _SHORT_TIMEOUTS, _LONG_TIMEOUTS = (12, 18), (36, 40)  # Beside the hang threshold of 30 s.
@@ -69,7 +73,14 @@ class Scenario:
     @property
     def times_out(self):
         """NCCL's watchdog does not see the collectives in a graph, so those hang for ever."""
+        if self.kind == "never_joins":  # The others wait for ten minutes.
+            return False
         return self.state == "hung" and (self.layout != "graph" or self.reduces_loss)
+
+    @property
+    def hang_threshold(self):
+        is_absent = self.kind == "never_joins"
+        return DEFAULT_RULES.hang_seconds_absent if is_absent else DEFAULT_RULES.hang_seconds
 
     @property
     def group_timeout(self):
@@ -109,7 +120,7 @@ def scenario(seed, backend):
         "batches_transfers": draw.random() < 0.5,
     }
     if kind != "healthy":
-        if EXPECTED[kind][0] == "hung":
+        if EXPECTED[kind][0] == "hung" and kind != "never_joins":
             common["timeout"] = draw.choice(_SHORT_TIMEOUTS + _LONG_TIMEOUTS)
         # Uneven steps hide a part of a delay, so more would blur the truth of lateness itself.
         return Scenario(**common, unevenness=draw.uniform(0, 0.02), steps=100_000)

@@ -7,7 +7,6 @@ from benchmarks.accuracy.scenarios import EXPECTED, Scenario
 from gpuvitals.jobs.peers.coordinator import Coordinator
 from gpuvitals.jobs.peers.model import LocalJob
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
-from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.settings import Settings
 
 FAULT_STATES = ("straggler", "hung", "failed")
@@ -80,7 +79,7 @@ def outcome(recording):
     if named:
         delay = named[0].at - onset
         if plan.state == "hung":
-            delay -= plan.timeout if plan.fails_first else DEFAULT_RULES.hang_seconds
+            delay -= plan.timeout if plan.fails_first else plan.hang_threshold
         elif plan.state == "straggler":
             right = right and delay <= STRAGGLER_LIMIT
             if named[0].verdict.ranks:

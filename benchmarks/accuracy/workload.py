@@ -22,6 +22,7 @@ _EVALUATION_BATCHES = 12
 _EVALUATION_BATCH_SECONDS = 0.6
 _SLOW_WIRE_MB_S = 20
 _FOR_EVER = 3600  # Seconds.
+_TOO_MANY_BYTES = 1 << 50
 
 
 class Batches(IterableDataset):
@@ -88,6 +89,8 @@ class Rank:
             os.kill(os.getpid(), signal.SIGKILL)
         if self.suffers("raised"):
             raise ValueError("injected")
+        if self.suffers("out_of_memory"):
+            torch.empty(_TOO_MANY_BYTES, dtype=torch.uint8, device=self.device)
         if self.suffers("stuck"):
             time.sleep(_FOR_EVER)
         if self.suffers("stuck_gpu"):
@@ -155,6 +158,9 @@ def run_rank(kind, plan, rank, ledger):
     torch.set_num_threads(1)
     if plan.backend == "nccl":
         torch.cuda.set_device(rank)
+    if (plan.kind, plan.rank) == ("never_joins", rank):
+        ledger.injected_at = time.monotonic()
+        time.sleep(_FOR_EVER)
     dist.init_process_group(plan.backend, timeout=plan.group_timeout)
     kind(plan, rank, ledger).train()
     dist.barrier()

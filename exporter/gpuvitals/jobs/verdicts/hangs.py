@@ -117,9 +117,8 @@ def blame(graph: WaitGraph, complete: bool, unarrived: Sequence[int] = ()) -> Bl
 
 def _earlier_skip(found: Blame, graph: WaitGraph) -> Blame | None:
     """Traces ranks that are out of step with each other to the step at which one skipped."""
-    in_other_code = len({own_frame(rank.stack) for rank in graph.ranks if rank.stack}) > 1
     is_unexplained = found.cause == "unknown" and not found.culprits and bool(graph.all_inside)
-    if not (found.cause == "mismatch" or (is_unexplained and in_other_code)):
+    if not (found.cause == "mismatch" or (is_unexplained and _in_different_code(graph.ranks))):
         return None
     named = {rank.rank for rank in found.culprits}
     earlier = [skip for skip in skips.skips(graph.ranks) if skip.rank.rank in named or not named]
@@ -129,6 +128,10 @@ def _earlier_skip(found: Blame, graph: WaitGraph) -> Blame | None:
     reason = f"{who(first.rank)} {first.what}, and is out of step since{also(culprits)}"
     evidence = (first.evidence, *(found.evidence or (found.reason,)))
     return Blame(reason, "mismatch", skips.ADVICE, culprits, evidence, found.group)
+
+
+def _in_different_code(ranks: Sequence[RankState]) -> bool:
+    return len(set(map(own_frame, {rank.stack for rank in ranks if rank.stack}))) > 1
 
 
 def _holding_up(graph: WaitGraph, complete: bool) -> Blame | None:

@@ -42,8 +42,8 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
     if not (before and still):
         return ()
     # Only the ranks that were waiting may have moved. If another has, the stall is over.
-    waiting = WaitGraph(before).waiting
-    return before if all(r.rank in still or r.rank in waiting for r in ranks) else ()
+    moved = {rank.rank for rank in ranks} - still
+    return before if not moved or moved <= WaitGraph(before).waiting else ()
 
 
 def _a_wait_has_failed(ranks: Sequence[RankState], before: Stall) -> bool:

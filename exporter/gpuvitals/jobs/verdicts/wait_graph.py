@@ -140,9 +140,12 @@ def _completion_counts(member: GroupMember) -> bool:
 
 def _communicating(rank: RankState) -> bool:
     """Whether the rank is in any communication, including a send or receive with no number."""
-    in_torch = any(frame.file.endswith(_COMMUNICATION_FILES) for frame in rank.stack[:_WRAPPERS])
-    on_its_gpu = not rank.silent and any(group.pending for group in rank.groups)
-    return rank.phase == "collective" or rank.joined == "joining" or in_torch or on_its_gpu
+    if rank.phase == "collective" or rank.joined == "joining":
+        return True
+    for group in rank.groups:
+        if group.pending and not rank.silent:
+            return True
+    return any(frame.file.endswith(_COMMUNICATION_FILES) for frame in rank.stack[:_WRAPPERS])
 
 
 def _ranks_if_unused(members: list[GroupMember]) -> range:

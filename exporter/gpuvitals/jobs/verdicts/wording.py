@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, RankState
 
@@ -63,8 +64,13 @@ def collective(group: GroupState) -> str:
 
 def own_frame(stack: Sequence[Frame]) -> Frame | None:
     """Returns the innermost frame of the job's own code, or else the innermost of all."""
-    own = (frame for frame in stack if not any(part in frame.file for part in _LIBRARIES))
+    own = (frame for frame in stack if not _is_library(frame.file))
     return next(own, stack[0]) if stack else None
+
+
+@lru_cache(maxsize=1024)
+def _is_library(file: str) -> bool:
+    return any(part in file for part in _LIBRARIES)
 
 
 def place(frame: Frame) -> str:

@@ -75,7 +75,7 @@ def test_a_rank_that_is_late_now_and_then_gets_bursts_and_leaves_some_for_later(
 
 
 def test_the_stride_follows_the_number_of_collectives_before_another_step_is_timed():
-    timed = timed_steps(lambda step: 500 if step <= 80 else 1, 500, 96)
+    timed = timed_steps(lambda step: 500 if step <= 80 else 1, 625, 96)
     assert timed == [*range(1, 13), *chosen(13, 85, 64), *range(85, 97)]
 
 

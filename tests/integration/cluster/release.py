@@ -45,13 +45,16 @@ class Release:
         return self
 
     def _ready_pod(self):
-        selector = f"--selector=app.kubernetes.io/instance={self.name}"
-        pods = self.node.get("-n", self.namespace, "pods", selector)["items"]
-        pod = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]][0]  # noqa: RUF015
+        pod = self._current_pod()
         return pod["status"]["containerStatuses"][0]["ready"] and pod
 
+    def _current_pod(self):
+        selector = f"--selector=app.kubernetes.io/instance={self.name}"
+        pods = self.node.get("-n", self.namespace, "pods", selector)["items"]
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]][0]  # noqa: RUF015
+
     def restarts(self):
-        return self._ready_pod()["status"]["containerStatuses"][0]["restartCount"]
+        return self._current_pod()["status"]["containerStatuses"][0]["restartCount"]
 
     def execute(self, *command):
         name = self.pod["metadata"]["name"]

@@ -90,6 +90,8 @@ def test_an_exporter_serves_its_reports_after_the_retention(tmp_path, capsys):
         job = [sys.executable, RANK_PROCESS, "crash"]
         subprocess.run(job, input=b"3\n", env=os.environ | env, capture_output=True)
         eventually(lambda: not exporter.json("/reports/crash")["running"])
+        # The report can be written before any snapshot has the job.
+        eventually(lambda: exporter.metrics().value("gpuvitals_reports_up") == 1)
         eventually(lambda: not exporter.json()["jobs"])
 
         assert main(["why", "--url", exporter.url, "crash"]) == 0
@@ -98,7 +100,6 @@ def test_an_exporter_serves_its_reports_after_the_retention(tmp_path, capsys):
         assert f"{torn}: it is corrupt" in err
         assert {job["job_id"] for job in exporter.json("/reports")["jobs"]} == {"crash", "earlier"}
         assert [job["job_id"] for job in exporter.json("/reports?limit=1")["jobs"]] == ["crash"]
-        assert exporter.metrics().value("gpuvitals_reports_up") == 1
         for path, status in (("/reports/torn", "404"), ("/reports?limit=0", "400")):
             with pytest.raises(urllib.error.HTTPError, match=status):
                 exporter.get(path)

@@ -75,6 +75,8 @@ class Scenario:
         """NCCL's watchdog does not see the collectives in a graph, so those hang for ever."""
         if self.kind == "never_joins":  # The others wait for ten minutes.
             return False
+        if (self.backend, self.kind, self.rank) == ("nccl", "stopped", 0):
+            return False  # The watchdogs block on the store, which that rank serves.
         return self.state == "hung" and (self.layout != "graph" or self.reduces_loss)
 
     @property

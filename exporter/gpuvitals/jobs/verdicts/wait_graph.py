@@ -115,7 +115,18 @@ class WaitGraph:
 
     def blockers(self) -> list[Absence]:
         """Returns the absent ranks that are not themselves waiting for someone."""
-        return [self.absences[n] for n in sorted(self.absences) if n not in self.waiting]
+        found = [self.absences[n] for n in sorted(self.absences) if n not in self.waiting]
+        return [absence for absence in found if not _may_be_held_up(absence)] or found
+
+
+def _may_be_held_up(absence: Absence) -> bool:
+    """A full launch queue can block a host with the GIL, so that it cannot say that it waits.
+
+    It has then issued fewer collectives than its peers, but also the ones that they are in.
+    """
+    rank, group = absence.member
+    is_needed = any(peer.group.current.number > group.enqueued for peer in absence.present)
+    return rank.silent and not (is_needed or absence.on_device)
 
 
 def skipped(absence: Absence) -> bool:

@@ -24,6 +24,17 @@ INSIDE, ABSENT = group(ALL, 10, 9, last_op="all_reduce"), group(ALL, 9, 9)
 SAVING = (Frame("/env/site-packages/torch/serialization.py", 1, "save"),)
 
 
+def test_a_host_that_a_full_launch_queue_blocks_with_the_gil_is_not_blamed_with_the_culprit():
+    ranks = [
+        stalled(0, group((0, 1), 156, 120), group((0, 2), 310, 240)),
+        stalled(1, group((0, 1), 150, 119), heartbeat_seconds=60),
+        stalled(2, group((0, 2), 240, 240)),
+    ]
+    assert said(judge(ranks, 3)) == ("hung", (2,), "compute")
+    ranks[1] = stalled(1, group((0, 1), 120, 120), heartbeat_seconds=60)
+    assert said(judge(ranks, 3)) == ("hung", (1, 2), "compute")
+
+
 def rank_1_absent(idle=60.0, **fields):
     return [
         stalled(0, INSIDE, idle=idle),

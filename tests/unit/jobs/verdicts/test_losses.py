@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuvitals.jobs.verdicts.losses.delay import DelayModel
+from gpuvitals.jobs.verdicts.losses.slices import Slicer
 from gpuvitals.jobs.verdicts.model import Loss
-from gpuvitals.jobs.verdicts.state import StepCost
+from gpuvitals.jobs.verdicts.state import UNTIMED, CostFlag, RankState, StepCost
 from tests.support.simulated_job import TRANSFER, WORK, Extra, SimulatedJob
 
 STEP = WORK + TRANSFER
@@ -198,6 +199,20 @@ def test_what_a_busy_gpu_hides_is_no_loss(ranks, hidden):
     job = SimulatedJob(ranks, on_gpu=True)
     assert changes(job.run(60, hidden)[5:]) == [HEALTHY]
     assert sum(loss.ratio for loss in job.views[-1].losses) < 0.03
+
+
+def test_a_pause_counts_in_full_where_the_peers_hosts_feel_it_only_in_the_next_slice():
+    def cost(number, seconds, wait=UNTIMED, loader=0):
+        return StepCost(number, round(seconds * 1e6), wait, loader, 0, 0, 0, 0, CostFlag.ON_GPU)
+
+    usual = [cost(number, 0.2, wait=0) for number in range(1, 5)]
+    later = [cost(number, 0.2) for number in range(7, 10)]
+    late = (*usual, cost(5, 1.0, loader=800_000), cost(6, 0.2), *later)
+    peer = (*usual, cost(5, 0.2), cost(6, 1.0), *later)
+    ranks = [RankState(rank, costs=peer if rank else late) for rank in range(4)]
+    slices = list(Slicer(warm_up_steps=0).update(ranks, 0.0))
+    assert len(slices) == 2
+    assert sum(part.lost_to("dataloader") for part in slices) == pytest.approx(0.8)
 
 
 def test_a_steady_pause_counts_where_the_gpu_is_seen_to_idle():

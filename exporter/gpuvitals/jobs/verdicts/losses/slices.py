@@ -48,6 +48,7 @@ class Slicer:
         # A host's pause on an untimed step may have been hidden. So it is only a claim, which is
         # granted as far as those steps were in fact longer than they need be.
         self._claims: defaultdict[Cause, float] = defaultdict(float)
+        self._last_claims: dict[Cause, float] = {}  # Those of the newest step.
         self._overrun = 0.0
 
     @property
@@ -105,7 +106,7 @@ class Slicer:
             current.lost["stage"].blame({uneven.heaviest: uneven.stage} if delay.timed else {})
 
     def _add_host_delays(self, delay: Delay, scale: float, on_gpu: bool) -> None:
-        ideal = None
+        ideal, self._last_claims = None, {}
         if not delay.timed and (on_gpu or len(self.stages) > 1):
             ideal = self._model.ideal_step()
         if ideal is not None:
@@ -118,6 +119,7 @@ class Slicer:
                     self._open.lost[cause].seconds += seconds
                 else:
                     self._claims[cause] += seconds
+                    self._last_claims[cause] = seconds
 
     def _close(self, now: float) -> Slice:
         done, self._open = self._open, Slice(last_step=self._open.last_step)
@@ -126,8 +128,12 @@ class Slicer:
         granted = min(max(self._overrun, 0), claimed)
         for cause, seconds in self._claims.items():
             done.lost[cause].seconds += seconds * granted / claimed
+        # One rank's late step is its peers' long next step, so what is left of the last step's
+        # claims is carried over, and so is a little of the overrun.
         self._claims.clear()
-        # One rank's late step is its peers' long next step, so a little is carried over.
+        if last := sum(self._last_claims.values()):
+            left = min((claimed - granted) / last, 1.0)
+            self._claims.update({c: s * left for c, s in self._last_claims.items() if left})
         self._overrun = min(max(self._overrun - granted, -done.seconds / 4), done.seconds / 4)
         for tally in done.lost.values():
             tally.trim()

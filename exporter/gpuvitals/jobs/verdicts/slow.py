@@ -67,10 +67,13 @@ def _outweighs(loss: CurrentLoss, steady: Verdict) -> bool:
 
 
 def _total_beside(steady: Verdict, losses: Sequence[CurrentLoss]) -> float:
-    """Totals take longer than medians to find a fault, and they never find the network."""
+    """Totals take longer than medians to find a fault, and they never find the network.
+
+    Once they have found it they count, since a median overstates a fault that spares some steps.
+    """
     own = steady.lost_ratio or 0.0
     theirs = sum(x.ratio for x in losses if _is_told_by(steady, x) or _is_on_culprit(steady, x))
-    return max(own, theirs) + sum(loss.ratio for loss in losses) - theirs
+    return (theirs or own) + sum(loss.ratio for loss in losses) - theirs
 
 
 def _is_on_culprit(steady: Verdict, loss: CurrentLoss) -> bool:

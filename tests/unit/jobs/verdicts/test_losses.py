@@ -163,6 +163,14 @@ def test_bursts_are_told_by_their_total_even_if_every_step_is_a_little_late():
         assert verdict.summary.startswith("rank 1 costs the job ")
 
 
+def test_a_rank_that_is_late_in_most_steps_costs_its_total_and_not_its_median():
+    job = SimulatedJob(stride=1)
+    job.run(20)
+    verdicts = job.run(60, lambda step, rank: Extra(work=0.2 * (rank == 1 and step % 3 > 0)))
+    assert {said(verdict) for verdict in verdicts[-20:]} == {("straggler", "compute", (1,))}
+    assert [v.lost_ratio for v in verdicts[-20:]] == pytest.approx([0.4] * 20, abs=0.04)
+
+
 def test_a_young_job_that_loses_much_is_not_called_healthy_before_the_pattern_shows():
     verdicts = SimulatedJob(stride=1).run(60, lambda step, rank: step % 20 == 5 and Extra(gc=3))
     assert "healthy" not in {verdict.state for verdict in verdicts[8:]}

@@ -65,6 +65,23 @@ def test_a_slow_start_does_not_delay_the_news_of_a_later_hang(standin, monkeypat
         assert len(standin.events("hang")) == 1
 
 
+def test_no_reading_from_before_a_hang_is_shown_after_it(standin, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", standin.env["LD_LIBRARY_PATH"])
+    with closing(LocalNode(Settings(sample_interval=1, sample_timeout=0.3))) as node:
+
+        def first_gpu():
+            return next(iter(node.sample()[1]), None)
+
+        eventually(lambda: (gpu := first_gpu()) and "ecc_corrected_errors" in gpu.readings)
+        standin.fault("nvmlDeviceGetComputeRunningProcesses_v3", gpu=0, hang=True)
+        eventually(lambda: first_gpu().nvml.reason == "hung")
+        standin.set(0, ecc_corrected=7)
+        standin.clear_faults()
+
+        readings = eventually(lambda: first_gpu().readings)
+        assert readings["ecc_corrected_errors"] == 7
+
+
 def test_at_a_long_interval_the_next_sample_tries_again(standin, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", standin.env["LD_LIBRARY_PATH"])
     standin.fault("nvmlInit", error=9)

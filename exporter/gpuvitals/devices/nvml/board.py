@@ -75,7 +75,7 @@ class BoardReader:
         self._index = index
         self._nvml = Nvml(channel.call_slot(index + 1))
         self._pcie_meter = PcieMeter(Nvml(channel.call_slot(index + 1 + messages.MAX_GPUS)))
-        self._readings = _readings_for(options)
+        self._readings, self._timeout = _readings_for(options), options["timeout"]
         self._switched_off = (
             {} if options["gpm"] else dict.fromkeys(_ONLY_GPM, messages.SWITCHED_OFF)
         )
@@ -90,6 +90,15 @@ class BoardReader:
 
     def read(self, count: int) -> GpuReport:
         """Takes the number of GPUs. Raises CallError or DownError if this one cannot be read."""
+        began = time.monotonic()
+        report = self._attempt(count)
+        if time.monotonic() - began < self._timeout:
+            return report
+        # Another worker may have read the GPU meanwhile, and its counters must not seem to fall.
+        self._reset_readers()
+        return self._attempt(count)
+
+    def _attempt(self, count: int) -> GpuReport:
         began, sampled_at = time.monotonic(), time.time()
         self._xids.drain()
         try:

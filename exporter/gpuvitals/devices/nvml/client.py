@@ -34,7 +34,9 @@ class NvmlWorkerClient:
 
     def __init__(self, settings: Settings, spec: WorkerSpec, only: int | None = None) -> None:
         self._timeout = settings.sample_timeout
-        self._options = ReadOptions(gpm=settings.gpm, holds_contexts=settings.cuda_memory == "hold")
+        self._options = ReadOptions(
+            gpm=settings.gpm, holds_contexts=settings.cuda_memory == "hold", timeout=self._timeout
+        )
         self._only = only
         self._worked = False
         self.child_answered = False

@@ -43,6 +43,7 @@ class ReadOptions(TypedDict):
 
     gpm: bool
     holds_contexts: bool  # The exporter keeps a CUDA context on each GPU that allows it.
+    timeout: float  # A pass that takes so many seconds has hung.
 
 
 class InstanceReport(TypedDict):

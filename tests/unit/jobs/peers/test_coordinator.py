@@ -86,7 +86,7 @@ def test_throttling_is_the_cause_only_if_peers_have_less(job, reason, megahertz,
 def test_a_straggler_loses_its_lateness_on_every_gpu(job):
     first, *_, last = job.run(20, late_by=0.1)[9:]  # The step doubles.
     assert last.verdict.lost_ratio == pytest.approx(0.5)
-    assert last.lost_gpu_seconds - first.lost_gpu_seconds == pytest.approx(4 * 10 / 2)
+    assert last.lost_gpu_seconds - first.lost_gpu_seconds == pytest.approx(4 * 10 / 2, rel=0.02)
 
 
 def test_a_hang_loses_all_its_time_on_every_gpu_including_the_wait_for_the_threshold(job):

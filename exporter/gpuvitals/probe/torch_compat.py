@@ -187,7 +187,7 @@ def define_twin(name: str, kernel: Function) -> tuple[Any, Function]:
 
 def backward_pass() -> int | None:
     """The number of the backward pass in which this thread is, if any."""
-    number: int = _torch()._C._current_graph_task_id()
+    number = backward_pass_reader()()
     return None if number < 0 else number
 
 

@@ -71,9 +71,9 @@ def _total_beside(steady: Verdict, losses: Sequence[CurrentLoss]) -> float:
 
     Once they have found it they count, since a median overstates a fault that spares some steps.
     """
-    own = steady.lost_ratio or 0.0
-    theirs = sum(x.ratio for x in losses if _is_told_by(steady, x) or _is_on_culprit(steady, x))
-    return (theirs or own) + sum(loss.ratio for loss in losses) - theirs
+    total = sum(loss.ratio for loss in losses)
+    is_found = any(x.ratio for x in losses if _is_told_by(steady, x) or _is_on_culprit(steady, x))
+    return total if is_found else total + (steady.lost_ratio or 0.0)
 
 
 def _is_on_culprit(steady: Verdict, loss: CurrentLoss) -> bool:

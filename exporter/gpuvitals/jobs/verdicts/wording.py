@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from gpuvitals.jobs.verdicts.state import Frame, GroupState, RankState
+from gpuvitals.probe.formats.profile import is_library
 
 PARTIAL_VIEW = " (partial view: "
 _MAX_RANGES = 6
-_LIBRARIES = ("site-packages/", "dist-packages/", "/lib/python", "<frozen")
 
 
 def duration(seconds: float) -> str:
@@ -64,13 +63,8 @@ def collective(group: GroupState) -> str:
 
 def own_frame(stack: Sequence[Frame]) -> Frame | None:
     """Returns the innermost frame of the job's own code, or else the innermost of all."""
-    own = (frame for frame in stack if not _is_library(frame.file))
+    own = (frame for frame in stack if not is_library(frame.file))
     return next(own, stack[0]) if stack else None
-
-
-@lru_cache(maxsize=1024)
-def _is_library(file: str) -> bool:
-    return any(part in file for part in _LIBRARIES)
 
 
 def place(frame: Frame) -> str:

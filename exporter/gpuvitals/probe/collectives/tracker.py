@@ -124,9 +124,8 @@ class Collectives:
     def close_step(self) -> bool:
         """Call before the page's `end_step`. Returns True, to tell it from a failure."""
         issued = self.groups.refresh()
-        counted, self._call_limit = issued - self._issued_at_step_end, USUAL_CALLS_IN_STEP
-        if 2 * counted > USUAL_CALLS_IN_STEP or 2 * self._calls_in_step > USUAL_CALLS_IN_STEP:
-            self._call_limit = min(2 * max(counted, self._calls_in_step), MAX_CALLS_IN_STEP)
+        calls = max(issued - self._issued_at_step_end, self._calls_in_step)
+        self._call_limit = min(max(USUAL_CALLS_IN_STEP, 2 * calls), MAX_CALLS_IN_STEP)
         self._issued_at_step_end, self._calls_in_step = issued, 0
         words, forward = self.page.words, self._process.ddp_forward_passes
         self.shapes.step_ended(words[_STEPS] + 1, words[_BATCHES], forward, issued)

@@ -6,7 +6,8 @@ last is idle.
 
 import math
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.demo.gpu import MIB, RESERVED_BYTES, TOTAL_BYTES, SimulatedGpu, activity
 from gpuvitals.devices.cuda import monitor

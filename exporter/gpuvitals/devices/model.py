@@ -1,9 +1,11 @@
 """What is known about the GPUs at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
+
+from msgspec import Struct
 
 from gpuvitals.devices.health.model import Health, Xid
 
@@ -44,8 +46,7 @@ class CudaMemory:
     read_at: float  # Unix time.
 
 
-@dataclass(frozen=True, slots=True)
-class Process:
+class Process(Struct, frozen=True):
     """A process on one GPU. Its memory is None where the driver does not tell."""
 
     pid: int
@@ -55,28 +56,25 @@ class Process:
     sm_utilization_pct: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class MigInstance:
+class MigInstance(Struct, frozen=True):
     """One GPU instance. Its compute instances share its memory and are not told apart."""
 
     gpu_instance: int
     profile: str  # Such as 1g.10gb.
     uuids: tuple[str, ...]  # One for each compute instance.
-    readings: Mapping[str, float] = field(default_factory=dict)  # Under the board's keys.
+    readings: Mapping[str, float] = {}  # Under the board's keys.
 
 
-@dataclass(frozen=True, slots=True)
-class NvLink:
+class NvLink(Struct, frozen=True):
     """One NVLink of a GPU. A link that has no cable or bridge is down, and that is no fault."""
 
     link: int  # As `nvidia-smi nvlink` numbers it.
     up: bool
-    errors: Mapping[str, float] = field(default_factory=dict)  # By kind, since the last reset.
-    bytes_per_second: Mapping[str, float] = field(default_factory=dict)  # By "tx" and "rx".
+    errors: Mapping[str, float] = {}  # By kind, since the last reset.
+    bytes_per_second: Mapping[str, float] = {}  # By "tx" and "rx".
 
 
-@dataclass(frozen=True, slots=True)
-class Device:
+class Device(Struct, frozen=True):
     """One GPU. A GPU that is down keeps its identity and loses its readings."""
 
     index: int
@@ -90,9 +88,9 @@ class Device:
 
     nvml: SourceState = AVAILABLE
     sampled_at: float | None = None  # Unix time.
-    readings: Mapping[str, float] = field(default_factory=dict)  # By `Reading.key`.
-    absent: Mapping[str, str] = field(default_factory=dict)  # Why each other key has no value.
-    rejected: Mapping[str, int] = field(default_factory=dict)  # Impossible values so far, by key.
+    readings: Mapping[str, float] = {}  # By `Reading.key`.
+    absent: Mapping[str, str] = {}  # Why each other key has no value.
+    rejected: Mapping[str, int] = {}  # Impossible values so far, by key.
     processes: tuple[Process, ...] | None = None  # None where the list could not be read.
     instances: tuple[MigInstance, ...] = ()
     nvlinks: tuple[NvLink, ...] = ()  # Empty where the driver tells nothing of them.
@@ -106,8 +104,7 @@ class Device:
     cuda_memory: CudaMemory | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Driver:
+class Driver(Struct, frozen=True):
     """NVML as a whole."""
 
     state: SourceState
@@ -117,7 +114,7 @@ class Driver:
     restarts: int = 0  # Worker processes started after the first.
     gpu_count: int = 0  # As NVML counts them, with those that a device cgroup hides.
     # XIDs in the kernel log from GPUs that NVML has not named, by PCI bus id.
-    stray_xids: Mapping[str, tuple[Xid, ...]] = field(default_factory=dict)
+    stray_xids: Mapping[str, tuple[Xid, ...]] = {}
 
 
 class DeviceSource(Protocol):

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.assessor import HealthAssessor

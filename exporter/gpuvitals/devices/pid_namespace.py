@@ -1,6 +1,6 @@
 """Outside the host's pid namespace, the open kernel module leaves out the others' processes."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpuvitals.devices.model import Device
 from gpuvitals.devices.nvml.messages import PID_NAMESPACE, PROCESSES

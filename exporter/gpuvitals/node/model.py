@@ -1,8 +1,9 @@
 """What is known about the node's hardware at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpuvitals.host.hardware_log import SwitchError
 from gpuvitals.host.pci import PciDevice
@@ -38,8 +39,7 @@ class ServedGpu(NamedTuple):
     path: str  # What the two share: switch, host_bridge or numa.
 
 
-@dataclass(frozen=True, slots=True)
-class Port:
+class Port(Struct, frozen=True):
     """An RDMA port that has had a cable."""
 
     reading: RdmaPort
@@ -47,14 +47,13 @@ class Port:
     gpus: tuple[ServedGpu, ...] = ()  # Those to which no port is closer.
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True):
     state: str | None = None  # None where no fault is seen, but the GPUs or sysfs are out of sight.
     unknown_because: str = "the first reading is under way"
     faults: tuple[NodeFault, ...] = ()  # The worst first.
     expected_gpus: int | None = None
     found_gpus: int | None = None
-    pci: Mapping[str, PciDevice] = field(default_factory=dict)  # By PCI bus id.
+    pci: Mapping[str, PciDevice] = {}  # By PCI bus id.
     ports: tuple[Port, ...] = ()
     switch_errors: tuple[SwitchError, ...] = ()
     events: tuple[LinkEvent, ...] = ()

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.model import Health, HealthReason

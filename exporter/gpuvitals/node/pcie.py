@@ -14,6 +14,10 @@ _BUSY_PERCENT = 10
 _AWAKE_STATE = 2  # In a higher P-state the GPU saves power, and may slow or narrow its link.
 _CORRECTED_PER_MINUTE = 60
 _REPLAYS = "replays"  # NVML counts these even where the kernel has no AER.
+_LINK_KEYS = (
+    *("pcie_replays", "pcie_link_width", "pcie_link_generation", "pcie_link_max_generation"),
+    "performance_state",
+)
 _REMEDY = "Check the slot and riser."
 _KINDS = {NIC: "the network adapter", BRIDGE: "the PCIe bridge", GPU: "the GPU"}
 
@@ -58,6 +62,7 @@ class PcieWatch:
         self._errors: defaultdict[tuple[str, str], Rises] = defaultdict(Rises)
         self._noisy_at: dict[tuple[str, str], float] = {}
         self.suspect = False
+        self._sound: object = None  # What was last seen, if nothing was wrong with it.
 
     def update(
         self,
@@ -67,6 +72,20 @@ class PcieWatch:
         now: float,
     ) -> list[PcieFinding]:
         """`names` has what users call the device at a PCI bus id, such as "GPU 3" or "mlx5_0"."""
+        seen = pci, [_link_readings(device) for device in devices]
+        if seen == self._sound:  # Links are read less often than GPUs are sampled.
+            return []
+        found = self._judge(pci, devices, names, now)
+        self._sound = None if found or self.suspect else seen
+        return found
+
+    def _judge(
+        self,
+        pci: Mapping[str, PciDevice],
+        devices: Sequence[Device],
+        names: Mapping[str, str],
+        now: float,
+    ) -> list[PcieFinding]:
         self.suspect = False
         gpus = {device.pci_bus_id: device for device in devices if device.pci_bus_id}
         found = []
@@ -145,12 +164,20 @@ class PcieWatch:
                 yield fault, event
 
 
+def _is_busy(gpu: Device) -> bool:
+    utilization = gpu.readings.get("gpu_utilization_pct")  # In MIG mode there is none.
+    return bool(gpu.processes) if utilization is None else utilization >= _BUSY_PERCENT
+
+
+def _link_readings(gpu: Device) -> object:
+    return gpu.pci_bus_id, bool(gpu.readings), _is_busy(gpu), *map(gpu.readings.get, _LINK_KEYS)
+
+
 def _gpu_link(gpu: Device, link: PciLink) -> dict[str, tuple[float | None, float | None, bool]]:
     """For each size: its value, its best, and whether the GPU's state lets a shortfall count."""
     readings = gpu.readings
     awake = bool(readings) and readings.get("performance_state", 0) <= _AWAKE_STATE
-    utilization = readings.get("gpu_utilization_pct")  # In MIG mode there is none.
-    busy = bool(gpu.processes) if utilization is None else utilization >= _BUSY_PERCENT
+    busy = _is_busy(gpu)
     # NVML's highest generation takes the slot into account, and its highest width does not.
     generations = (readings.get("pcie_link_max_generation"), link.best_generation)
     best = min(filter(None, generations), default=None)

@@ -1,12 +1,14 @@
 """Takes a snapshot every interval, in a thread of its own. Views only ever read the latest."""
 
+import dataclasses
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.monitor import CudaMonitor
@@ -197,7 +199,7 @@ class Sampler:
             training = self._guarded(failed, "jobs", Training(), jobs.sample, devices, node)
         if self._reports and not failed:
             status = self._guarded(failed, "reports", None, self._reports.record, training, devices)
-            training = replace(training, reports=status)
+            training = dataclasses.replace(training, reports=status)
         return training, failed
 
     def _stage(self, name: str, fallback: _T, work: Callable[..., _T], *args: object) -> _T:

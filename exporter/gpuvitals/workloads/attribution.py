@@ -1,6 +1,7 @@
 """Gathers the sources of ownership at each sample. None of them can hold the sampler up."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -38,6 +39,8 @@ class Attributor:
     def __init__(self, settings: Settings) -> None:
         period = settings.sample_interval * _SAMPLES_PER_POLL
         period = min(max(period, _MIN_POLL_PERIOD), _MAX_POLL_PERIOD)
+        self._period = period
+        self._latest: tuple[object, float, Ownership] = None, 0.0, Ownership()
         self._processes = ProcessOwners(settings.procfs, settings.pod_logs)
         self._schedulers = SchedulerDetector(settings.procfs)
         self._last_seen: dict[str, Device] = {}
@@ -55,9 +58,22 @@ class Attributor:
             self._pods = PodMetadata(settings.pod_labels, period)
 
     def attribute(self, devices: Sequence[Device]) -> Ownership:
+        """While the same processes and grants are on the same GPUs, an answer lasts for a poll."""
+        now, (inputs, until, ownership) = time.monotonic(), self._latest
+        on_kubernetes = self._kubelet.started or _may_exist(self._socket)
+        pollers = (self._kubelet if on_kubernetes else None, self._job_mapping)
+        present = [_tenancy(device) for device in devices], [p.latest() for p in pollers if p]
+        if present != inputs or now >= until:
+            ownership = self._attribute(devices, on_kubernetes)
+            is_settled = now > self._processes.incomplete_until and not self._pods
+            is_settled &= not ownership.unresolved["process"]
+            self._latest = present, now + self._period * is_settled, ownership
+        return ownership
+
+    def _attribute(self, devices: Sequence[Device], on_kubernetes: bool) -> Ownership:
         unresolved = Counter(dict.fromkeys(UNRESOLVED_KINDS, 0))
         sources: dict[str, SourceState] = {}
-        allocations = self._allocations(devices, sources, unresolved)
+        allocations = self._allocations(devices, on_kubernetes, sources, unresolved)
         holders = {one.owner for listed in allocations.values() for one in listed}
         self._described = [owner for owner in holders if owner.workload]
         identities = self._identities(devices, allocations)
@@ -115,9 +131,12 @@ class Attributor:
         return self._pods.describe(owner) if self._pods else owner
 
     def _allocations(
-        self, devices: Sequence[Device], sources: dict[str, SourceState], unresolved: Counter[str]
+        self,
+        devices: Sequence[Device],
+        on_kubernetes: bool,
+        sources: dict[str, SourceState],
+        unresolved: Counter[str],
     ) -> _Allocations:
-        on_kubernetes = self._kubelet.started or _may_exist(self._socket)
         if not (on_kubernetes or self._job_mapping):
             return {}
         # A GPU that is down lists no MIG instances, and it is then that their owners matter.
@@ -171,6 +190,14 @@ class Attributor:
             or identity.has_gpu_open
             or any(is_held_by(one.owner, identity.owner) for one in allocations)
         )
+
+
+def _tenancy(device: Device) -> object:
+    """All that a GPU's owners depend on."""
+    pids = device.processes and [(each.pid, each.gpu_instance) for each in device.processes]
+    instances = device.instances and [(each.gpu_instance, each.uuids) for each in device.instances]
+    place = device.uuid, device.index, device.minor, device.pci_bus_id
+    return place, device.nvml, pids, instances, device.absent.get(PROCESSES)
 
 
 def _kubelet_grants(settings: Settings) -> list[Grant]:

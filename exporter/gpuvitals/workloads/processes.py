@@ -38,6 +38,7 @@ class ProcessOwners:
         self._containers: Lookups[str] = Lookups(lambda key: names.container_name(proc, key))
         self._jobs: Lookups[tuple[int, int]] = Lookups(lambda key: names.slurm_job_id(proc, key[0]))
         self._awaited = False
+        self.incomplete_until = 0.0  # Until then, some owner is about to be looked up again.
         self._lock = threading.Lock()  # The jobs' thread asks too.
 
     def identify(self, pid: int) -> ProcessInfo | None:
@@ -61,6 +62,8 @@ class ProcessOwners:
         may_open_gpu = not (self.shows_host_pids or identity.has_gpu_open)
         incomplete = identity.unresolved or self._awaited or may_open_gpu
         lifetime = _LIFETIME_INCOMPLETE if incomplete else _LIFETIME
+        if incomplete:
+            self.incomplete_until = now + lifetime
         if now >= self._next_sweep:
             self._cache = {old: entry for old, entry in self._cache.items() if now < entry[0]}
             self._next_sweep = now + _LIFETIME

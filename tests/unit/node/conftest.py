@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.collectors import NodeCollector, PcieCollector, RdmaCollector
 from gpuvitals.collectors.scrape import Scraper

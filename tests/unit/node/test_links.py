@@ -1,9 +1,10 @@
 """Which of the node's troubles a rank takes to its job's verdict."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.devices.model import NvLink
 from gpuvitals.jobs.pages.watched import Moment

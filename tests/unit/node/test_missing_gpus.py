@@ -1,8 +1,7 @@
 """A GPU that NVML does not list fails the node, unless it is someone else's."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.model import Health, HealthReason, Xid

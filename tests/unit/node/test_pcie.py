@@ -1,8 +1,7 @@
 """A PCIe link is judged against what both of its ends can do, and by its errors."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.devices.health.model import Health, HealthReason
 from tests.support.sysfs import write

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.client import EXCLUSIVE, CudaWorkerClient

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.health.lasting import LastingFaults

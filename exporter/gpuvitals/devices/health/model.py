@@ -1,13 +1,12 @@
 """A GPU's errors and overall health."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 HEALTH_STATES = ("ok", "degraded", "failed")
 XID_SOURCES = ("nvml", "kernel_log")
 
 
-@dataclass(frozen=True, slots=True)
-class Xid:
+class Xid(Struct, frozen=True):
     """One XID code on one GPU. `xid_catalogue.describe` says what it means."""
 
     code: int
@@ -16,8 +15,7 @@ class Xid:
     severity: str = ""  # As its line in the kernel log gave it. Most leave it to the code.
 
 
-@dataclass(frozen=True, slots=True)
-class Past:
+class Past(Struct, frozen=True):
     """What is remembered of one GPU since the machine started."""
 
     held_xids: tuple[Xid, ...] = ()  # Those that wait for a reset.
@@ -25,15 +23,13 @@ class Past:
     links_up: frozenset[int] = frozenset()  # The NVLinks that have been up.
 
 
-@dataclass(frozen=True, slots=True)
-class HealthReason:
+class HealthReason(Struct, frozen=True):
     code: str  # For labels.
     state: str  # What it makes the GPU: degraded or failed.
     detail: str  # A sentence for people.
     links: tuple[int, ...] = ()  # The NVLinks at fault, where they are known.
 
 
-@dataclass(frozen=True, slots=True)
-class Health:
+class Health(Struct, frozen=True):
     state: str = "ok"
     reasons: tuple[HealthReason, ...] = ()  # The worst first.

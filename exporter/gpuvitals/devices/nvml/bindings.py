@@ -5,14 +5,16 @@ Which release is installed is up to the user's other packages, and health must n
 - Up to 12.560 the fabric's structures are laid out wrongly, as are process records in 12.535.77.
 - The calls about memory repair came only with 13.580 and 13.590.
 - Every release asks for a list twice, first for its length, and each call takes the driver's lock.
+- Its structures run Python code for each member that is set, and a batch of fields has hundreds.
 
 The structures follow nvml.h. Any other name is pynvml's.
 """
 
 import ctypes
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from ctypes import c_int, c_ubyte, c_uint, c_ulonglong
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +24,7 @@ _INVALID_ARGUMENT, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND, _VERSION_MISMATCH = 
 _NOT_AVAILABLE = 2**64 - 1
 _USUAL_ROOM = 128
 _ATTEMPTS = 3
+_FIELD_REQUEST = struct.Struct("II32x")  # An nvmlFieldValue_t with only its id and its scope.
 
 
 def _structure(name: str, /, **members: Any) -> Any:
@@ -121,7 +124,7 @@ def _unrepairable_memory(handle: object) -> int:
     return int(words[1] if words[0] == version else words[0])
 
 
-def _listing(structure: str, ask: Callable[[Any, Any], None]) -> list[SimpleNamespace]:
+def _listing(structure: str, ask: Callable[[Any, Any], None]) -> Any:
     """Calls `ask(records, count)`, and again with more room if the list is longer than usual."""
     room = _USUAL_ROOM
     for _ in range(_ATTEMPTS):
@@ -134,26 +137,44 @@ def _listing(structure: str, ask: Callable[[Any, Any], None]) -> list[SimpleName
                 raise
             room = 2 * max(room, min(count.value, 2**16))
         else:
-            return [_numbers(record) for record in records[: min(count.value, room)]]
+            return records[: min(count.value, room)]
     raise pynvml.NVMLError(_INSUFFICIENT_SIZE)
 
 
 def _processes(function: str, handle: object) -> list[SimpleNamespace]:
     found = _listing("nvmlProcessInfo_v2_t", lambda out, count: _call(function, handle, count, out))
-    for process in found:
-        if process.usedGpuMemory == _NOT_AVAILABLE:
-            process.usedGpuMemory = None
-    return found
+    return [
+        SimpleNamespace(
+            pid=each.pid,
+            usedGpuMemory=None if each.usedGpuMemory == _NOT_AVAILABLE else each.usedGpuMemory,
+            gpuInstanceId=each.gpuInstanceId,
+            computeInstanceId=each.computeInstanceId,
+        )
+        for each in found
+    ]
 
 
-def _process_utilization(handle: object, since_us: int) -> list[SimpleNamespace]:
+def _process_utilization(handle: object, since_us: int) -> Any:
     def ask(out: Any, count: Any) -> None:
         _call("nvmlDeviceGetProcessUtilization", handle, out, count, c_ulonglong(since_us))
 
     return _listing("nvmlProcessUtilizationSample_t", ask)
 
 
+@lru_cache(maxsize=64)
+def _blank_fields(requests: tuple[tuple[int, int], ...]) -> bytes:
+    return b"".join(_FIELD_REQUEST.pack(*request) for request in requests)
+
+
+def _field_values(handle: object, requests: Sequence[tuple[int, int]]) -> Any:
+    array = pynvml.c_nvmlFieldValue_t * len(requests)
+    fields = array.from_buffer_copy(_blank_fields(tuple(requests)))
+    _call("nvmlDeviceGetFieldValues", handle, len(requests), fields)
+    return fields
+
+
 _OURS: dict[str, Callable[..., Any]] = {
+    "nvmlDeviceGetFieldValues": _field_values,
     "nvmlDeviceGetGpuFabricInfoV": _NewestFabricInfo(),
     "nvmlDeviceGetMarginTemperature": _margin_temperature,
     "nvmlDeviceGetUnrepairableMemoryFlag_v1": _unrepairable_memory,

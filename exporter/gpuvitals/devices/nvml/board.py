@@ -130,6 +130,7 @@ class BoardReader:
             sampled_at=sampled_at,
             readings=readings,
             absent=absent,
+            slow=self._readers.slow.read(handle),
             processes=None,
             process_instances={},
             process_activity={},
@@ -160,7 +161,6 @@ class BoardReader:
         if slowing != self._slowing:
             self._slowing = slowing
             self._readers.slow.hurry(up_to=_CLOCKS_EVERY)
-        self._readers.slow.add_to(handle, readings, absent)
         absent.update(self._switched_off)
         return readings, absent
 

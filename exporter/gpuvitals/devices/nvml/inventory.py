@@ -3,8 +3,8 @@
 import logging
 import marshal
 import time
-from collections import Counter
 from collections.abc import Mapping
+from operator import itemgetter
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.model import AVAILABLE, Device, MigInstance, NvLink, Process, SourceState
@@ -12,6 +12,27 @@ from gpuvitals.devices.nvml.client import Outcome
 from gpuvitals.devices.nvml.messages import MAX_GPUS, OUT_OF_RANGE, GpuIdentity, GpuReport
 
 _log = logging.getLogger(__name__)
+
+_listing = itemgetter("processes", "process_instances", "process_activity")
+
+
+class _SlowReadings:
+    """Unmarshals each tier only when it has changed."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, float] = {}
+        self.absent: dict[str, str] = {}
+        self._marshalled: list[bytes] = []
+        self._tiers: dict[bytes, tuple[dict[str, float], dict[str, str]]] = {}
+
+    def take(self, tiers: list[bytes]) -> None:
+        if tiers == self._marshalled:
+            return
+        self._marshalled, self.values, self.absent = tiers, {}, {}
+        self._tiers = {data: self._tiers.get(data) or marshal.loads(data) for data in tiers}
+        for values, absent in self._tiers.values():
+            self.values.update(values)
+            self.absent.update(absent)
 
 
 class _Gpu:
@@ -21,6 +42,7 @@ class _Gpu:
         self.state = reasons.PENDING
         self._report: GpuReport | None = None
         self._fresh_at = time.monotonic()
+        self._slow = _SlowReadings()
         self._processes: tuple[Process, ...] | None = None
         self._nvlinks: tuple[NvLink, ...] = ()
         self._peaks: dict[int, int] = {}
@@ -29,14 +51,19 @@ class _Gpu:
     def take(self, report: GpuReport, lifetime: float) -> None:
         if time.monotonic() - report["began"] > lifetime:
             return  # This pass had hung, so its readings are stale.
-        self._change_to(AVAILABLE)
+        if self.state is not AVAILABLE:
+            self._change_to(AVAILABLE)
+        self._slow.take(report["slow"])
+        report["readings"].update(self._slow.values)
+        report["absent"].update(self._slow.absent)
         if self._report is None or report["nvlinks"] != self._report["nvlinks"]:
             self._nvlinks = tuple(NvLink(*link) for link in marshal.loads(report["nvlinks"]))
+        if self._report is None or _listing(report) != _listing(self._report):
+            self._processes = self._with_peaks(report)
         self._report, self._fresh_at = report, report["began"]
-        self._processes = self._with_peaks(report)
-        for key, reason in report["absent"].items():
-            if reason == OUT_OF_RANGE:
-                self._rejected = {**self._rejected, key: self._rejected.get(key, 0) + 1}
+        if OUT_OF_RANGE in report["absent"].values():
+            wrong = (key for key, reason in report["absent"].items() if reason == OUT_OF_RANGE)
+            self._rejected = self._rejected | {key: self._rejected.get(key, 0) + 1 for key in wrong}
 
     def drop(self, state: SourceState) -> None:
         self._change_to(state)
@@ -101,10 +128,10 @@ class GpuInventory:
     ) -> None:
         self._readable |= {i: not isinstance(each, SourceState) for i, each in outcomes.items()}
         listed = set()
-        occurrences: Counter[str] = Counter()
+        occurrences: dict[str, int] = {}
         for index, identity in self._named(count, identities).items():
             uuid = identity["uuid"]
-            occurrences[uuid] += 1
+            occurrences[uuid] = occurrences.get(uuid, 0) + 1
             key = (uuid, occurrences[uuid] if uuid else index)
             listed.add(key)
             gpu = self._gpus.get(key) or self._gpus.setdefault(key, _Gpu())

@@ -1,7 +1,7 @@
 """Answers about traffic and the fabric that take more than one plain call."""
 
-import threading
 import time
+from _thread import start_new_thread
 
 from gpuvitals.devices.health import fabric as fabric_health
 from gpuvitals.devices.nvml.calls import (
@@ -67,19 +67,16 @@ class PcieMeter:
 
     def __init__(self, nvml: Nvml) -> None:
         self._nvml = nvml
-        self._thread: threading.Thread | None = None
+        self._is_measuring = False
         self._began = 0.0
         self._outcome: list[dict[str, float] | int] = []  # The thread fills it.
         self._shown: dict[str, float] | int = NO_VALUE_YET
 
     def __call__(self, handle: object) -> dict[str, float]:
-        if self._thread is None or not self._thread.is_alive():
+        if not self._is_measuring:
             self._shown = self._outcome[0] if self._outcome else NO_VALUE_YET
             self._outcome, self._began = [], time.monotonic()
-            self._thread = threading.Thread(
-                target=self._measure, args=(handle, self._outcome), daemon=True
-            )
-            self._thread.start()
+            self._start(handle)
         elif self._overdue():
             self._shown = TIMEOUT
         if isinstance(self._shown, int):
@@ -88,6 +85,15 @@ class PcieMeter:
 
     def forget(self) -> None:
         self._outcome, self._shown = [], NO_VALUE_YET
+
+    def _start(self, handle: object) -> None:
+        """A `threading.Thread` waits until it runs, and costs more than all the rest of a pass."""
+        self._is_measuring = True
+        try:
+            start_new_thread(self._measure, (handle, self._outcome))
+        except RuntimeError:
+            self._is_measuring = False
+            raise
 
     def _overdue(self) -> bool:
         return time.monotonic() - self._began > _LONGEST_MEASUREMENT
@@ -103,3 +109,5 @@ class PcieMeter:
             outcome.append(error.code)
         else:
             outcome.append(TIMEOUT if self._overdue() else rates)
+        finally:
+            self._is_measuring = False

@@ -60,8 +60,10 @@ class GpuReport(TypedDict):
 
     began: float  # On the monotonic clock, which processes share.
     sampled_at: float
-    readings: dict[str, float]
+    readings: dict[str, float]  # Those of every sample.
     absent: dict[str, str]
+    # Both for each tier of the slower readings. A tier is marshalled only when it is read.
+    slow: list[bytes]
     processes: dict[int, int | None] | None  # Memory by pid.
     process_instances: dict[int, int]  # GPU instance by pid.
     process_activity: dict[int, float]  # SM use in percent by pid.

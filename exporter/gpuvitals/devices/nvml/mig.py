@@ -92,8 +92,9 @@ class MigReader:
         if key not in self._instances:
             self._instances[key] = _Instance(self._nvml, key[0], handle, self._readings)
         instance = self._instances[key]
-        values, absent = instance.memory.read(handle)
-        instance.activity.add_to(board, values, absent)
+        values, _ = instance.memory.read(handle)
+        instance.activity.read(board)
+        values.update(instance.activity.values)
         return InstanceReport(
             gpu_instance=key[0], profile=instance.profile, uuids=key[1], readings=values
         )

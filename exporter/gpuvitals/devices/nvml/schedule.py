@@ -1,5 +1,6 @@
 """Reads what changes slowly less often."""
 
+import marshal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,15 @@ class _Tier:
         self.queries = queries
         self.values: dict[str, float] = {}
         self.absent: dict[str, str] = {}
+        self.marshalled = b""
+
+    def read(self, handle: object) -> None:
+        self.values, self.absent = answer = self.reader.read(handle)
+        self.marshalled = marshal.dumps(answer)
+        if PENDING in self.absent.values():
+            self.cadence.hurry()
+        elif DRIVER_ERROR in self.absent.values():
+            self.cadence.hurry(within=10)
 
 
 class SlowReadings:
@@ -57,16 +67,16 @@ class SlowReadings:
             group = [reading for reading in readings if reading.every == every]
             self._tiers.append(_Tier(nvml, group, Queries(nvml, group, shared or {}, gpu_instance)))
 
-    def add_to(self, handle: object, values: dict[str, float], absent: dict[str, str]) -> None:
+    def read(self, handle: object) -> list[bytes]:
+        """Reads what is due. Returns each tier's values and reasons, marshalled."""
         for tier in self._tiers:
             if tier.cadence.due():
-                tier.values, tier.absent = tier.reader.read(handle)
-                if PENDING in tier.absent.values():
-                    tier.cadence.hurry()
-                elif DRIVER_ERROR in tier.absent.values():
-                    tier.cadence.hurry(within=10)
-            values.update(tier.values)
-            absent.update(tier.absent)
+                tier.read(handle)
+        return [tier.marshalled for tier in self._tiers]
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {key: value for tier in self._tiers for key, value in tier.values.items()}
 
     def hurry(self, up_to: int) -> None:
         """Makes the readings due that are otherwise read every `up_to` samples or more often."""

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.collectors.dcgm.families import Families
 from gpuvitals.devices import reasons

@@ -1,8 +1,7 @@
 """Fields that are no plain reading, and those that a board cannot give."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuvitals.collectors.dcgm.families import Families
 from gpuvitals.devices.model import AVAILABLE, Device, Driver, MigInstance, NvLink

@@ -3,6 +3,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from gpuvitals.collectors import DeviceCollector, SourceCollector
 from gpuvitals.collectors.base import Family, SnapshotCollector
@@ -69,7 +70,9 @@ def test_a_snapshot_is_rendered_once_per_format_and_only_when_asked_for(snapshot
 
 
 def test_a_path_that_is_not_utf_8_does_not_cost_the_json(snapshot):
-    driver = replace(snapshot.driver, state=replace(snapshot.driver.state, detail="/\udcff"))
+    driver = structs.replace(
+        snapshot.driver, state=replace(snapshot.driver.state, detail="/\udcff")
+    )
     body = Renderings(Settings(), lambda: replace(snapshot, driver=driver)).body(JSON)
 
     assert json.loads(body)["driver"]["reason"] == "/?"  # Strict parsers refuse a lone surrogate.

@@ -37,6 +37,7 @@ from torch.utils.data import DataLoader
 from benchmarks.bytecode import compile_as_pip_does
 from gpuvitals import probe
 from gpuvitals.probe.collectives import sampling
+from gpuvitals.probe.cuda.watch import CudaWatch
 from gpuvitals.probe.formats.layout import Header
 from gpuvitals.probe.page import PageWriter
 
@@ -69,7 +70,8 @@ WARM_UP_STEPS = CYCLE + 1
 class CyclicSampling:
     """Times one step in each cycle, while the probe goes on choosing the stride that it would use.
 
-    The probe's clock is stopped while the job awaits its turn, so it sees the step's real length.
+    The probe's clock is stopped while the job awaits its turn, so it sees the step's real length,
+    and does its work of once a second as often as it would in a job that never waits.
     """
 
     def __init__(self):
@@ -86,6 +88,13 @@ class CyclicSampling:
             return timed
 
         sampling.Sampling.times = times
+        upkeep = CudaWatch.upkeep
+
+        def upkeep_by_the_jobs_clock(watch, now):
+            upkeep(watch, now - self.paused_nanoseconds)
+            watch.due_at += self.paused_nanoseconds
+
+        CudaWatch.upkeep = upkeep_by_the_jobs_clock
 
 
 def forked(*jobs, ranks=1):
@@ -220,7 +229,8 @@ def step_time(name, options):
     workload = WORKLOADS[name]
     work = calibrate(options, workload)
     pairs = options.pairs or workload.pairs
-    steps, strides, shares = [], [], collections.defaultdict(list)
+    steps, strides = [], []
+    shares, parts = collections.defaultdict(list), collections.defaultdict(list)
     for pair in range(pairs):
         order = -1 if pair % 2 else 1
         plain, probed = run_jobs(options, workload, work, *(False, True)[::order])[::order]
@@ -234,6 +244,7 @@ def step_time(name, options):
             "the probe's estimate": costs(probed.own_cost, statistics.mean),
         }.items():
             timed = (1 / probed.stride, most_timed(probed.stride))
+            parts[measure].append((usual, timing))
             shares[measure].append([(usual + timing * share) / step for share in timed])
     chosen = " or ".join(map(str, sorted(set(strides))))
     print(f"{name}: {1000 * statistics.mean(steps):.1f} ms a step, stride {chosen}, {pairs} pairs")
@@ -242,6 +253,8 @@ def step_time(name, options):
             "{:+.2%} ± {:.2%}".format(*interval(column)) for column in zip(*rows, strict=True)
         )
         print(f"  {measure}: {steady}; with every burst, {bursting} (95%)")
+        usual, timing = (1e6 * statistics.mean(each) for each in zip(*parts[measure], strict=True))
+        print(f"    {usual:.0f} µs on every step, and {timing:.0f} µs more to time one")
 
 
 def record_cost(rank, folder):

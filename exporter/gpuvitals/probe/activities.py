@@ -23,7 +23,7 @@ class Activities:
         os.register_at_fork(after_in_child=lambda: self._start(monotonic_ns()))
 
     def _start(self, now: int) -> None:
-        self.current = self._usual = "startup"
+        self.current, self.is_starting = "startup", True
         self.evaluated: weakref.ref[Any] | None = None  # A layer that has left training mode.
         self.frozen_modules: deque[int] = deque(maxlen=_MAX_FROZEN_MODULES)  # By id.
         self.paused = self.compiling = 0  # Totals without the activity that is under way.
@@ -31,10 +31,6 @@ class Activities:
         self._totals = dict.fromkeys(ACTIVITIES, 0)
         self._depths = dict.fromkeys(PAUSES, 0)
         self._lock = threading.RLock()  # A signal's handler may save a checkpoint at any moment.
-
-    @property
-    def is_starting(self) -> bool:
-        return self._usual == "startup"
 
     def total(self, activity: str) -> int:
         if self.evaluated is not None:
@@ -48,7 +44,7 @@ class Activities:
     def first_step_ended(self) -> int:
         """Returns the time that it has taken to get there."""
         with self._lock:
-            self._usual = "training"
+            self.is_starting = False
             self._switch()
             return sum(self._totals.values())
 
@@ -94,7 +90,8 @@ class Activities:
         self._totals[self.current] += max(elapsed, 0)
         totals = self._totals
         self.paused, self.compiling = totals["evaluation"] + totals["checkpoint"], totals["compile"]
-        current = self._usual if self.evaluated is None else "evaluation"
+        usual = "startup" if self.is_starting else "training"
+        current = usual if self.evaluated is None else "evaluation"
         for pause in reversed(PAUSES):
             if self._depths[pause]:
                 current = pause

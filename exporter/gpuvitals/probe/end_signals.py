@@ -16,6 +16,7 @@ import faulthandler
 import fcntl
 import os
 import resource
+import select
 import signal
 import threading
 import time
@@ -49,10 +50,14 @@ class EndSignals:
             self._take_wakeup_descriptor()
 
     def poll(self, page: PageWriter) -> None:
-        """Called at each heartbeat, and once more as the process ends."""
+        """Called at each full heartbeat, and once more as the process ends."""
         if self._registered:
             self._append_to(page if page.has_descriptor() else None)
             _deliver_pending_sigterm()
+        self.note_received(page)
+
+    def note_received(self, page: PageWriter) -> None:
+        """Called at every heartbeat, since the order in which ranks were signalled matters."""
         if self._pipe is not None and (numbers := self._read(self._pipe[0])):
             page.set_signal(layout.END_SIGNAL_AT, time.monotonic_ns())
             page.set_signal(layout.END_SIGNAL, numbers[0])
@@ -68,7 +73,11 @@ class EndSignals:
             os.close(writer)
 
     def _read(self, reader: int) -> list[int]:
-        with contextlib.suppress(OSError):  # It is empty, or the job has closed it.
+        poller = select.poll()
+        poller.register(reader, select.POLLIN)
+        if not poller.poll(0):
+            return []
+        with contextlib.suppress(OSError):  # The job may have closed it.
             if os.fstat(reader).st_ino == self._pipe_inode:
                 return [number for number in os.read(reader, 65536) if number in _ENDING]
         return []

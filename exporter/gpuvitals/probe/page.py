@@ -130,7 +130,7 @@ class PageWriter:
             words[field] = now
         self.write_note(layout.IDENTITY, self.identity)
         self._step_time = self.series("step")
-        self._loader_wait = self.series("dataloader_wait")
+        self.loader_wait = self.series("dataloader_wait")
 
     def write_note(self, note: layout.Note, value: Mapping[str, Any]) -> None:
         data = layout.pack_note(value)
@@ -250,19 +250,31 @@ class PageWriter:
         self.words[Header.HEARTBEAT_AT] = now
 
     def loader_waited(self, wait: int, now: int, batches: int = 1) -> None:
+        """For a simulated rank. The probe counts at once, and records a moment later."""
+        self.count_batches(wait, now, batches)
+        if batches:
+            self.loader_wait.record(wait)
+
+    def count_batches(self, wait: int, now: int, batches: int) -> None:
         """With `batches=0`, time spent starting or ending an epoch: only the step counts it."""
         self.step_loader_wait += wait
         if batches:
-            self._loader_wait.record(wait)
             self.words[_BATCHES] += batches
             self.words[_PROGRESS_AT] = now
 
     def end_step(self, now: int) -> int:
+        """For a simulated rank, like `loader_waited`."""
+        if self._step_started_at != UNKNOWN:  # The first step has no start.
+            self.record_step(now - self._step_started_at, self.step_loader_wait)
+        return self.count_step(now)
+
+    def record_step(self, duration: int, loader_wait: int) -> None:
+        self.words[_STEP_LOADER_WAIT] += loader_wait
+        self._step_time.record(duration)
+
+    def count_step(self, now: int) -> int:
         """Closes a step and returns its number. Set each group's ENQUEUED first."""
         words = self.words
-        if self._step_started_at != UNKNOWN:  # The first step has no start.
-            words[_STEP_LOADER_WAIT] += self.step_loader_wait
-            self._step_time.record(now - self._step_started_at)
         for group in self.groups:
             group[_AT_STEP_END] = group[_ENQUEUED]
         words[_STEPS] += 1

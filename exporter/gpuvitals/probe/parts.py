@@ -51,10 +51,15 @@ class Parts:
         try:
             return function(*arguments)
         except Exception as error:
-            if _from_a_signal_handler(error):  # Such as the job's own notice of preemption.
-                raise
-            self.fail(part, error)
+            self.absorb(part, error)
             return None
+
+    def absorb(self, part: str, error: Exception) -> None:
+        """The hooks of every step catch their own errors for this, since `call` costs 5 µs cold."""
+        if _from_a_signal_handler(error):  # Such as the job's own notice of preemption.
+            del error  # Its traceback holds this frame, and a cycle would keep the job's alive.
+            raise
+        self.fail(part, error)
 
     def _set(self, part: str, status: str, reason: str) -> None:
         if part not in self.failed and self._statuses.get(part) != (status, reason):

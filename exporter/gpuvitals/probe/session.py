@@ -5,6 +5,7 @@ That thread calls no CUDA function, so that a stuck driver cannot stop it.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import time
@@ -32,8 +33,10 @@ if TYPE_CHECKING:
 HEARTBEAT_SECONDS = 0.25
 _STALLED_AFTER = 500_000_000
 _STACK_EVERY = 1_000_000_000
-_READ_GROUPS_EVERY = 1_000_000_000  # While steps are ending. Otherwise at every heartbeat.
-_OWN_COST = int(Header.OWN_COST)
+_BEAT = int(HEARTBEAT_SECONDS * 1e9)
+_FULL_BEAT_EVERY = 900_000_000  # While the job makes progress. Otherwise every beat is full.
+_OWN_COST, _HEARTBEAT_AT = int(Header.OWN_COST), int(Header.HEARTBEAT_AT)
+_PROGRESS_AT, _STEPS = int(Header.PROGRESS_AT), int(Header.STEPS)
 
 
 class Session:
@@ -53,6 +56,8 @@ class Session:
         self._rendezvous: RendezvousClient | None = None
         self._stack_at: int | None = None
         self._ending = threading.Event()
+        self._may_stop = threading.Lock()  # Waiting for it runs no Python, unlike for an event.
+        self._may_stop.acquire()
         self._reading_groups = threading.Lock()
         self.parts.call("end_signals", process.end_signals.start)
         self.parts.call("end_signals", process.end_signals.poll, page)
@@ -90,9 +95,12 @@ class Session:
             return
         now = time.monotonic_ns()
         self._ending.set()
+        with contextlib.suppress(RuntimeError):  # Another thread may be ending the session too.
+            self._may_stop.release()
         # A thread that is inside torch when the interpreter shuts down aborts the process.
         self._thread.join(1.0)
         self.graphs.stop()
+        self.parts.call("totals", self.steps.totals.write)
         self.read_groups(now)
         self.parts.call("collectives", self.collectives.finish, 0.0 if code else 2.0)
         self.parts.call("memory", self.cuda.read_allocator)
@@ -106,23 +114,31 @@ class Session:
         self.page.exited(code, now, type(error).__name__[:64] if error else None)
 
     def _run(self) -> None:
-        spent = steps = read_at = issued = 0
-        while not self._ending.wait(HEARTBEAT_SECONDS):
-            now = time.monotonic_ns()
-            self.page.heartbeat(now)
-            issued = self._note_issued(issued, now)
-            stepping, steps = self.page.words[Header.STEPS] != steps, self.page.words[Header.STEPS]
-            if not stepping or now - read_at >= _READ_GROUPS_EVERY:
-                read_at = now
-                self.read_groups(now)
-            self._write_signals()
-            self.parts.call("cpu", self.steps.totals.cpu.look, now)
-            self.parts.call("cpu_limits", self.steps.totals.cpu.write_limits, now)
-            self.parts.call("stack", self._note_stack, now)
-            self.parts.call("work", self._work.observe, now)
-            self.parts.call("rendezvous", self._follow_process_group)
+        """The thread takes the GIL from the job, so most beats do little while the job moves."""
+        words, end_signals = self.page.words, self.process.end_signals
+        spent = full_at = issued = 0
+        while not self._may_stop.acquire(timeout=HEARTBEAT_SECONDS):
+            words[_HEARTBEAT_AT] = now = time.monotonic_ns()
+            self.parts.call("totals", self.steps.totals.write)
+            if now - words[_PROGRESS_AT] >= _BEAT:
+                issued = self._note_issued(issued, now)
+            is_moving = now - words[_PROGRESS_AT] < _BEAT and self._stack_at is None
+            if is_moving and now < full_at and words[_STEPS]:
+                self.parts.call("end_signals", end_signals.note_received, self.page)
+                continue
+            full_at = now + _FULL_BEAT_EVERY
+            self._full_beat(now)
             spent, before = time.thread_time_ns() + self._profiler.cost, spent
-            self.page.words[_OWN_COST] += spent - before
+            words[_OWN_COST] += spent - before
+
+    def _full_beat(self, now: int) -> None:
+        self.read_groups(now)
+        self._write_signals()
+        self.parts.call("cpu", self.steps.totals.cpu.look, now)
+        self.parts.call("cpu_limits", self.steps.totals.cpu.write_limits, now)
+        self.parts.call("stack", self._note_stack, now)
+        self.parts.call("work", self._work.observe, now)
+        self.parts.call("rendezvous", self._follow_process_group)
 
     def _write_signals(self) -> None:
         self.parts.call("end_signals", self.process.end_signals.poll, self.page)
@@ -135,7 +151,7 @@ class Session:
     def _note_issued(self, before: int, now: int) -> int:
         """A new collective is progress, also on a step on which none is intercepted."""
         issued = self.parts.call("collectives", self.collectives.groups.refresh) or 0
-        if issued > before:
+        if issued > max(before, self.collectives.issued_at_step_end):
             self.page.words[Header.PROGRESS_AT] = max(now, self.page.words[Header.PROGRESS_AT])
         return issued
 
@@ -152,7 +168,9 @@ class Session:
     def _write_step_shapes(self) -> None:
         """Only a job that has stopped needs them, so they are written with its stack."""
         steps = self.page.words[Header.STEPS]
-        self.page.update_identity(shapes={"steps": steps, "rows": self.collectives.shapes.rows()})
+        if not self.parts.failed & {"collectives", "totals"}:
+            rows = self.collectives.shapes.rows()
+            self.page.update_identity(shapes={"steps": steps, "rows": rows})
 
     def joining(self, rank: int, world_size: int, target: Target | None) -> None:
         """For a process that has begun its work before `init_process_group`."""

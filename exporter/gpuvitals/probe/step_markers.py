@@ -19,25 +19,27 @@ _MAX_FOLLOWERS = 65536  # A job may have one optimizer for each parameter.
 class StepMarkers:
     def __init__(self, parts: Parts) -> None:
         self.current = -1
+        self.sole_marker: int | None = None  # The usual case: one optimizer, which marks the steps.
         self._parts = parts
         self._leader: int | None = None
         self._followers: set[int] = set()
 
     def accepts(self, marker: int) -> bool:
         if marker > self.current:
-            self.current = marker
+            self.current, self.sole_marker = marker, None
             self._parts.on("steps", _REMARKS[marker])
         return marker == self.current
 
     def accepts_optimizer(self, optimizer: int) -> bool:
         """The first optimizer to step marks the steps, until another steps twice without it."""
         followers = self._followers
-        if optimizer == self._leader and not followers:  # The usual case.
-            return self.current == OPTIMIZER
+        self.sole_marker = None
         if self._leader in (None, optimizer) or optimizer in followers:
             self._leader = optimizer
             followers.clear()
-            return self.accepts(OPTIMIZER)
+            if self.accepts(OPTIMIZER):
+                self.sole_marker = optimizer
+            return self.current == OPTIMIZER
         if len(followers) < _MAX_FOLLOWERS:
             followers.add(optimizer)
         return False

@@ -21,12 +21,12 @@ from .step_markers import BACKWARD, BATCH, FORWARD, JOB, OPTIMIZER, StepMarkers
 from .step_parts import OTHER, UNDECIDED, StepParts
 from .throughput import Throughput
 from .torch_compat import backward_pass_reader
-from .totals import TotalsWriter
+from .totals import MAX_UNWRITTEN, TotalsWriter
 
 _COMPUTE, _LOADER, _OPTIMIZER = int(Phase.COMPUTE), int(Phase.LOADER), int(Phase.OPTIMIZER)
 _PHASE, _OWN_COST = int(Header.PHASE), int(Header.OWN_COST)
 _BATCHES, _PHASE_SINCE = int(Header.BATCHES), int(Header.PHASE_SINCE)
-_HOOK_COST = 60_000  # An estimate for the hooks of a step, apart from what is timed here.
+_HOOK_COST = 50_000  # An estimate for the hooks of a step, apart from what is timed here.
 # A step that is taken inside a backward pass ends with that pass, after DDP's own last callback
 # and after the mark that we put behind that one.
 _ROUNDS_OF_CALLBACKS = 3
@@ -41,8 +41,9 @@ class Steps:
         self.optimizers_in_capture: list[int] = []
         self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
         self._guarded, self._words = process.parts.call, page.words
+        self._failed, self._absorb = process.parts.failed, process.parts.absorb
         self._backward_pass = backward_pass_reader()
-        self.totals = TotalsWriter(process, page, cuda)
+        self.totals = TotalsWriter(process, page, collectives, cuda)
         self.throughput = Throughput(process)
         self._parts = StepParts(process, collectives.timer, cuda)
         self._activities = process.activities
@@ -125,29 +126,51 @@ class Steps:
             self._activities.training_goes_on()
         if self._parts.marks is not None and not in_backward:
             self._guarded("step_parts", self._parts.ended, "optimizer")
-        if self._markers.accepts_optimizer(optimizer):
-            self._end_step(_ROUNDS_OF_CALLBACKS if in_backward else 0)
+        if optimizer == self._markers.sole_marker or self._markers.accepts_optimizer(optimizer):
+            if in_backward:
+                self._end_step_after(_ROUNDS_OF_CALLBACKS)
+            else:
+                self._end_step()
 
-    def _end_step(self, rounds: int = 0) -> None:
+    def _end_step_after(self, rounds: int) -> None:
         if rounds:
-            self._process.at_end_of_backward("steps", self._end_step, rounds - 1)
-            return
+            self._process.at_end_of_backward("steps", self._end_step_after, rounds - 1)
+        else:
+            self._end_step()
+
+    def _end_step(self) -> None:
         now = monotonic_ns()
         loader_wait, timed = self._page.step_loader_wait, self._collectives.timer.step is not None
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.close_step)
         if self._activities.is_starting:
             self._first_step_ended(now)
-        is_working = self._guarded("collectives", self._collectives.close_step)
-        number = self._page.end_step(now)
-        self._guarded("totals", self.totals.end_step, number, now, loader_wait, timed)
-        self._guarded("collectives", self._collectives.open_step, number + 1, now)
+        failed = self._failed
+        try:
+            if "collectives" not in failed:
+                self._collectives.close_step()
+        except Exception as error:
+            self._absorb("collectives", error)
+        number = self._page.count_step(now)
+        try:
+            if "totals" not in failed:
+                self.totals.end_step(number, now, loader_wait, timed)
+        except Exception as error:
+            self._absorb("totals", error)
+        try:
+            if "collectives" not in failed:
+                self._collectives.open_step(number + 1, now)
+        except Exception as error:
+            self._absorb("collectives", error)
         parts = self._parts
         if now >= parts.settle_at or (now >= parts.mark_at and self._collectives.timer.step):
             self._guarded("step_parts", parts.open_step, now)
-        if not is_working:
+        if "collectives" in failed:
             self._guarded("cleanup", self._process.dispatcher.release_all)
-        self.upkeep(now)
+        if now >= self._cuda.due_at:
+            self.upkeep(now)
+        else:
+            self._words[_OWN_COST] += monotonic_ns() - now + _HOOK_COST
 
     def _first_step_ended(self, now: int) -> None:
         self._page.set_phase(self._words[_PHASE] or _COMPUTE, now)
@@ -196,7 +219,11 @@ class Steps:
             self._guarded("collectives", self._collectives.timer.close_wait, wait)
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.ended, OTHER)
-        self._page.loader_waited(now - began, now, batches)
+        self._page.count_batches(now - began, now, batches)
+        if batches and "totals" not in self._failed:
+            self.totals.loader_waits.append(now - began)
+            if len(self.totals.loader_waits) > MAX_UNWRITTEN:
+                self._guarded("totals", self.totals.write)
         self._words[_PHASE_SINCE], self._words[_PHASE] = now, self._phase_before_loader
 
 

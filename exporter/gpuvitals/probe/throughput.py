@@ -73,7 +73,8 @@ class Throughput:
         for _ in range(_MAX_DEPTH):
             kind = type(batch)
             if kind is self._tensor:
-                return batch.size(0) if batch.ndim else None
+                shape = batch.shape
+                return shape[0] if shape else None
             if kind not in self._opened or not batch:
                 break
             batch = next(iter(batch.values())) if kind is dict else batch[0]

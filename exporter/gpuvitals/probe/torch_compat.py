@@ -8,11 +8,14 @@ from __future__ import annotations
 import ctypes
 import pickle
 import sys
+from functools import partial
+from operator import methodcaller
 from typing import Any, Callable
 
 Function = Callable[..., Any]
 Attribute = tuple[Any, str]  # An object, and the name of a function on it that we wrap.
 
+_C10D_MODULE = "torch.distributed.distributed_c10d"
 _FLIGHT_RECORDER_DUMPS = {"nccl": "_dump_nccl_trace", "gloo": "_dump_fr_trace"}
 
 
@@ -126,7 +129,7 @@ def unless_fullgraph(hook: Function, mark: Function) -> Function:
     dynamo = sys.modules[COMPILER_MODULE]
     if mark is dynamo.disable:
         return hook
-    is_compiling = _torch().compiler.is_compiling
+    is_compiling = _torch().compiler.is_dynamo_compiling
 
     @dynamo.assume_constant_result  # type: ignore[untyped-decorator]
     def allows_no_break() -> bool:
@@ -219,7 +222,12 @@ def is_profiling() -> bool:
 
 def world() -> Any:
     """torch's tables of process groups, among them `pg_backend_config` and `pg_group_ranks`."""
-    return sys.modules["torch.distributed.distributed_c10d"]._world
+    return sys.modules[_C10D_MODULE]._world
+
+
+def world_reader() -> Callable[[], Any]:
+    """The same as `world`, for the hooks of every step, with no Python function to call."""
+    return partial(getattr, sys.modules.get(_C10D_MODULE), "_world")
 
 
 def default_store() -> Any:
@@ -230,8 +238,8 @@ def backend_for(process_group: Any, device: str) -> Any:
     return process_group._get_backend(_torch().device(device))
 
 
-def sequence_number(group_or_backend: Any) -> int:
-    return group_or_backend._get_sequence_number_for_group()  # type: ignore[no-any-return]
+# Of a process group or of a backend. Every step asks, so no Python function stands in between.
+sequence_number: Callable[[Any], int] = methodcaller("_get_sequence_number_for_group")
 
 
 def nccl_recorder_key(process_group: Any) -> str:

@@ -133,6 +133,12 @@ def test_torchs_timing_stays_off_where_it_would_break_overlap(rig, jobs):
     assert waited_ms(early) - waited_ms(late) == about(LATE_MS, rig)
 
 
+def test_torchs_timing_stays_off_where_many_other_collectives_would_pay_for_it(jobs):
+    assert all(jobs["ddp_among_many_collectives"].results)
+    assert jobs["ddp_among_many_collectives"].pages[0].groups[0]["started"] == UNKNOWN
+    assert jobs["ddp"].pages[0].groups[0]["started"] > 0
+
+
 def test_a_loader_wait_counts_in_the_step_only_while_the_gpu_is_idle(jobs):
     assert jobs["loader_beside_the_gpu"].results
     page = jobs["loader_beside_the_gpu"].pages[0]

@@ -193,6 +193,19 @@ def ddp_with_one_work_queue():
     return ddp_step(CUDA_DEVICE_MAX_CONNECTIONS="1")
 
 
+@scenario
+def ddp_among_many_collectives():
+    step, small = start(), payload(0.001)
+    model, batch = ddp_model(4), torch.zeros(4, 1024, device="cuda")
+    for _ in range(5):
+        for _ in range(100):
+            dist.all_reduce(small)
+        model(batch).sum().backward()
+        step()
+    torch.cuda.synchronize()
+    return True
+
+
 class SlowData(torch.utils.data.Dataset):
     def __len__(self):
         return 100

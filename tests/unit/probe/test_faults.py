@@ -16,7 +16,8 @@ def jobs(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "part"),
     [
-        ("bug_in_end_step", "steps"),
+        ("bug_in_count_step", "steps"),
+        ("bug_in_record_step", "totals"),
         ("bug_in_loader_entered", "dataloader"),
         ("bug_in_loader_left", "dataloader"),
         ("bug_in_begin", "collectives"),

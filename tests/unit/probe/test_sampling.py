@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gpuvitals.probe.collectives import sampling
 
 MILLISECOND, MICROSECOND = 1_000_000, 1000
+SEEN_SHARE = 0.7
 
 
 def chosen(first, end, stride):
@@ -21,7 +22,8 @@ def timed_steps(
 ):
     """`collectives` and `milliseconds` are numbers, or functions of the step.
 
-    A cost that is `hidden` behind the GPU's work does not lengthen the step.
+    A cost that is `hidden` behind the GPU's work does not lengthen the step. The probe sees only a
+    part of any cost.
     """
     rule, timed = sampling.Sampling(), [1]
     issued = now = spent = 0
@@ -30,7 +32,7 @@ def timed_steps(
         length = milliseconds(ended) if callable(milliseconds) else milliseconds
         cost = (price_fixed + price_each * count) * MICROSECOND if timed[-1] == ended else 0
         now += round(length * MILLISECOND) + (0 if hidden else cost)
-        issued, spent = issued + count, spent + cost
+        issued, spent = issued + count, spent + round(cost * SEEN_SHARE)
         if rule.times(ended + 1, issued, now, spent):
             timed.append(ended + 1)
     return timed

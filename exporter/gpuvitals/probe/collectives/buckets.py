@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import torch_compat
 from ..stacks import of_frame
@@ -23,6 +23,16 @@ from .clocks import Mark
 # the third time is therefore one that it keeps, and not a temporary of a communication hook.
 _SIGHTINGS = 3
 _MAX_TENSORS = 4096
+# Every collective of the group pays for torch's timing, on every step. The others are timed by our
+# own marks, so it is left off if they are more than this, and more than the buckets.
+_MAX_OTHER_COLLECTIVES = 64
+
+
+class _Sighting(NamedTuple):
+    tensor: weakref.ref[Any]
+    times: int
+    buckets: int  # How many of the group's intercepted collectives had been buckets by then,
+    others: int  # and how many had not.
 
 
 def has_one_work_queue() -> bool:
@@ -33,7 +43,7 @@ def has_one_work_queue() -> bool:
 class Buckets:
     def __init__(self) -> None:
         self._reducers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._sightings: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._sightings: dict[int, _Sighting] = {}
         self._works: dict[DeviceCall, Any] = {}
 
     def add_reducer(self, reducer: Any) -> None:
@@ -47,15 +57,19 @@ class Buckets:
         """Call for each asynchronous collective of a backward pass."""
         if not (self._reducers and _is_called_by_autograd() and _may_enable_timing()):
             return
-        known, count = self._sightings.get(id(tensor), (None, 0))
-        count = count + 1 if known is not None and known() is tensor else 1
+        group, last = call.group, self._sightings.get(id(tensor))
+        group.buckets += 1
+        seen = _Sighting(weakref.ref(tensor), 1, group.buckets, group.intercepted - group.buckets)
+        if last is not None and last.tensor() is tensor:
+            seen = seen._replace(times=last.times + 1)
+            others, buckets = seen.others - last.others, seen.buckets - last.buckets
+            if seen.times >= _SIGHTINGS and group.timed_by_torch:
+                self._works[call] = work
+            elif others <= max(_MAX_OTHER_COLLECTIVES, buckets):
+                group.enable_timing_by_torch()
         if len(self._sightings) >= _MAX_TENSORS:
             self._sightings.clear()
-        self._sightings[id(tensor)] = (weakref.ref(tensor), count)
-        if count >= _SIGHTINGS and call.group.timed_by_torch:
-            self._works[call] = work
-        else:
-            call.group.enable_timing_by_torch()
+        self._sightings[id(tensor)] = seen
 
     def holds(self, call: DeviceCall) -> bool:
         return call in self._works

@@ -39,6 +39,7 @@ class Call:
         # Ranks do not all make the same sends and receives, so no group's time includes them.
         self.step_slot = group.slot if operator.numbered else None
         series.count_call(size)
+        group.intercepted += 1
         row = group.row
         if operator.numbered:
             # Before the call, which may never return: NCCL's first one waits for all ranks.

@@ -43,6 +43,7 @@ class Group:
         self.last_end = 0  # Of its last timed collective, on the GPU's clock.
         self.in_graph = False  # Whether a CUDA graph holds some of its collectives.
         self.timed_by_torch = False
+        self.intercepted = self.buckets = 0  # Calls so far, and those that were DDP's.
         self._groups = groups
         self._device = device  # Only where the process group has several backends.
         try:
@@ -62,8 +63,9 @@ class Group:
     def refresh(self) -> int:
         """Brings ENQUEUED up to date and returns it. Any thread may call this."""
         if self.counts_itself and self._groups.captured is None:
-            offset = self.offset
-            native = self.native_number()
+            offset, counter = self.offset, self.process_group()
+            is_plain = counter is not None and self._device is None
+            native = torch_compat.sequence_number(counter) if is_plain else self.native_number()
             if native and not self.unnumbered_in_progress and offset == self.offset:
                 if self.slot is None:
                     self._groups.place(self)
@@ -106,6 +108,7 @@ class Groups:
         self.captured: dict[Group, int] | None = None
         self._page = page
         self._available: bool = torch.distributed.is_available()
+        self._world = torch_compat.world_reader()
         self._known: dict[int, tuple[Group, Group]] = {}  # For CPU and for CUDA tensors.
         self._slots: dict[tuple[str, str, int], int] = {}
         self._lock = threading.RLock()  # Taken only when a group is new.
@@ -119,7 +122,8 @@ class Groups:
     def refresh(self) -> int:
         """Updates every group's ENQUEUED, and returns their sum."""
         total = 0
-        for process_group in self.listed():
+        # Every step comes here, so this does not call `listed`.
+        for process_group in list(self._world().pg_backend_config) if self._available else ():
             pair = self._known.get(id(process_group))
             if pair is None or pair[0].process_group() is not process_group:
                 pair = self._learn(process_group)

@@ -14,7 +14,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Iterable
 
-BUDGET = 0.001  # Of the step time. Bursts add at most three quarters of it.
+# Of the step time. The probe's own measure misses what it does to the job's caches, about a third
+# of the cost, so this comes to 0.1%. Bursts add at most three quarters of it.
+BUDGET = 0.0007
 MAX_STRIDE = 4096
 REVIEW_EVERY = 4  # Steps.
 

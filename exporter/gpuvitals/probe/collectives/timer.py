@@ -37,10 +37,10 @@ class Timer:
         self.step: Timeline | None = None
         self.is_on = False  # Whether the hooks on waits have anything to do.
         self.spent = 0  # CPU time, which is what a longer stride saves.
-        self._unread: deque[DeviceCall] = deque()  # Awaited, but the GPU has not got that far.
+        self.unread: deque[DeviceCall] = deque()  # Awaited, but the GPU has not got that far.
         self._process, self._page, self._guard = process, page, guard
         self._buckets = buckets
-        self._unfinished: deque[Timeline] = deque(maxlen=_MAX_UNFINISHED_STEPS)
+        self.unfinished: deque[Timeline] = deque(maxlen=_MAX_UNFINISHED_STEPS)
         self._awaitable: dict[int, list[Call]] = {}
         self._batches: dict[int, list[DeviceCall]] = {}  # By process group, while it coalesces.
         self._enclosing: tuple[int, Wait] | None = None  # With its thread.
@@ -59,7 +59,7 @@ class Timer:
         self._batches.clear()
         if step is not None and step.whole:
             step.end, step.host_loader_wait = self.clock.mark(), self._page.step_loader_wait
-            self._unfinished.append(step)
+            self.unfinished.append(step)
 
     def follows(self, ordinal: int) -> bool:
         """Whether the clock is that of this GPU. It moves to where the collectives are."""
@@ -71,8 +71,8 @@ class Timer:
         self._calls_elsewhere += 1
         if self.clock.ordinal is None or self._calls_elsewhere >= _CALLS_TO_MOVE:
             self.read_and_release()
-            self._unread.clear()
-            self._unfinished.clear()
+            self.unread.clear()
+            self.unfinished.clear()
             self.skip_call()
             self.clock = DeviceClock(self._process.torch, self._guard, ordinal)
         return self.clock.ordinal == ordinal
@@ -165,9 +165,6 @@ class Timer:
         self._page.words[_OWN_COST] += nanoseconds
         self.spent += nanoseconds
 
-    def has_unread(self) -> bool:
-        return bool(self._unfinished or self._unread)
-
     def read(self) -> None:
         """Records the calls and steps that the GPU has finished."""
         self._next_read = monotonic_ns() + _READ_EVERY
@@ -175,12 +172,12 @@ class Timer:
             return
         try:
             with self.clock.polled():
-                while self._unread and has_time(self._unread[0].ended_by):
-                    call = self._unread.popleft()
+                while self.unread and has_time(self.unread[0].ended_by):
+                    call = self.unread.popleft()
                     self._buckets.record(call)
                     call.record()
-            while self._unfinished and has_time(self._unfinished[0].end):
-                step = self._unfinished.popleft()
+            while self.unfinished and has_time(self.unfinished[0].end):
+                step = self.unfinished.popleft()
                 if summary := step.summary():
                     self._page.add_timed_step(summary, step.host_loader_wait - summary.loader_wait)
                 elif step.end is not None:
@@ -203,7 +200,7 @@ class Timer:
         for call in wait.calls:
             call.wait_ended(wait.start, wait.end, succeeded)
             if isinstance(call, DeviceCall) and call.awaited_from is wait.start:
-                self._unread.append(call)
+                self.unread.append(call)
 
     def _add_to_backward(self, number: int, call: Call) -> None:
         """DDP waits for its buckets in one of the callbacks that end a backward pass."""
@@ -222,7 +219,7 @@ class Timer:
         for call in calls:
             if isinstance(call, DeviceCall) and self._buckets.holds(call):
                 call.ended_by = wait.end
-                self._unread.append(call)
+                self.unread.append(call)
 
     def _mark(self) -> Mark | None:
         mark = self.clock.mark()

@@ -29,7 +29,6 @@ THINNED_STRIDE = 64
 
 _STRIDE_WITH_ONE_WORK_QUEUE = 16  # Our events cost such a job its overlap, on the steps we time.
 _OWN_COST, _STRIDE = int(Header.OWN_COST), int(Header.STRIDE)
-_STEPS, _BATCHES = int(Header.STEPS), int(Header.BATCHES)
 
 
 class Collectives:
@@ -45,7 +44,7 @@ class Collectives:
         self._distributed = process.torch.distributed
         self._sampling = Sampling(_STRIDE_WITH_ONE_WORK_QUEUE if has_one_work_queue() else 1)
         self._calls_in_step, self._call_limit = 0, USUAL_CALLS_IN_STEP
-        self._issued_at_step_end = 0
+        self.issued_at_step_end = 0
         if self._dispatcher.intercept():
             self.timer.open_step(1, has_start=False)
 
@@ -118,26 +117,26 @@ class Collectives:
         distributed = self._distributed
         if not (distributed.is_available() and distributed.is_initialized()):
             return False
-        moved = self.groups.refresh() != self._issued_at_step_end
+        moved = self.groups.refresh() != self.issued_at_step_end
         return distributed.get_world_size() > 1 and not moved
 
-    def close_step(self) -> bool:
-        """Call before the page's `end_step`. Returns True, to tell it from a failure."""
+    def close_step(self) -> None:
+        """Call before the page's `count_step`."""
         issued = self.groups.refresh()
-        calls = max(issued - self._issued_at_step_end, self._calls_in_step)
-        self._call_limit = min(max(USUAL_CALLS_IN_STEP, 2 * calls), MAX_CALLS_IN_STEP)
-        self._issued_at_step_end, self._calls_in_step = issued, 0
-        words, forward = self.page.words, self._process.ddp_forward_passes
-        self.shapes.step_ended(words[_STEPS] + 1, words[_BATCHES], forward, issued)
+        calls = issued - self.issued_at_step_end
+        self._call_limit = USUAL_CALLS_IN_STEP
+        if 2 * (calls + self._calls_in_step) > USUAL_CALLS_IN_STEP:
+            limit = max(USUAL_CALLS_IN_STEP, 2 * calls, 2 * self._calls_in_step)
+            self._call_limit = min(limit, MAX_CALLS_IN_STEP)
+        self.issued_at_step_end, self._calls_in_step = issued, 0
         if self.timer.is_on:
             self.timer.close_step()
-        return True
 
     def open_step(self, number: int, now: int) -> None:
         timer, dispatcher = self.timer, self._dispatcher
-        timed = self._sampling.times(number, self._issued_at_step_end, now, timer.spent)
+        timed = self._sampling.times(number, self.issued_at_step_end, now, timer.spent)
         self.page.words[_STRIDE] = self._sampling.stride
-        if not (timed or dispatcher.used or timer.has_unread()):
+        if not (timed or dispatcher.used or timer.unfinished or timer.unread):
             return
         began = thread_time_ns()
         if timed and dispatcher.intercept(self._process.training_thread):

@@ -29,6 +29,12 @@ def launch_method() -> str:
     return "canary" if method == "auto" else method
 
 
+def _next_read(now: int) -> int:
+    """On the wall clock's second, so that all ranks pay in one step and not each in its own."""
+    wall = now + time.time_ns() - time.monotonic_ns()
+    return now + READ_EVERY - wall % (min(READ_EVERY, 1_000_000_000) or 1)
+
+
 class CudaWatch:
     def __init__(self, process: Process, page: PageWriter, guard: CaptureGuard) -> None:
         self._process, self._cuda = process, process.torch.cuda
@@ -83,7 +89,7 @@ class CudaWatch:
         current = self._guard.driver.current_context()
         if current is None or self._guard.capturing():
             return
-        self._next_read = now + READ_EVERY
+        self._next_read = _next_read(now)
         context, self.ordinal = current
         with self._guard.ignoring_captures():
             self._parts.call("memory", self._read_memory, self.ordinal)

@@ -17,18 +17,22 @@ class BackwardIntegration(Integration):
         self.recorder.wrap(module.autograd, "backward", self._noting)
 
     def _noting(self, original: Function) -> Function:
-        recorder, guarded = self.recorder, self.recorder.guarded
-        backward_pass = backward_pass_reader()
+        recorder, parts = self.recorder, self.recorder.process.parts
+        backward_pass, failed = backward_pass_reader(), parts.failed
 
         def backward(*args: Any, **kwargs: Any) -> Any:
             session = recorder.session or recorder.active()
             # Activation checkpointing starts one pass inside another.
-            if session is None or backward_pass() >= 0:
+            if session is None or backward_pass() >= 0 or "backward" in failed:
                 return original(*args, **kwargs)
-            counts = guarded(self.part, session.steps.backward_started)
+            counts = False
+            try:
+                counts = session.steps.backward_started()
+            except Exception as error:
+                parts.absorb(self.part, error)
             result = original(*args, **kwargs)
             if counts:
-                guarded(self.part, session.steps.backward_finished)
+                parts.call(self.part, session.steps.backward_finished)
             return result
 
         return backward

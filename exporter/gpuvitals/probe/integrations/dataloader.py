@@ -22,21 +22,34 @@ class DataLoaderIntegration(Integration):
         self.recorder.wrap(loader, "__iter__", functools.partial(self._timed, 0))
 
     def _timed(self, batches: int, original: Function) -> Function:
-        recorder, guarded = self.recorder, self.recorder.guarded
+        recorder, parts = self.recorder, self.recorder.process.parts
+        failed = parts.failed
 
         def wait_for_loader(loader: Any) -> Any:
             session = recorder.session or recorder.active()
-            if session is None or not guarded("dataloader", session.steps.loader_entered):
+            steps = None
+            try:
+                if session and "dataloader" not in failed and session.steps.loader_entered():
+                    steps = session.steps
+            except Exception as error:
+                parts.absorb("dataloader", error)
+            if steps is None:
                 return original(loader)
             delivered = 0
             began = monotonic_ns()
             try:
                 result = original(loader)
                 delivered = batches
-                if batches:
-                    guarded("throughput", session.steps.throughput.add_batch, loader, result)
+                try:
+                    if batches and "throughput" not in failed:
+                        steps.throughput.add_batch(loader, result)
+                except Exception as error:
+                    parts.absorb("throughput", error)
                 return result
             finally:
-                guarded("dataloader", session.steps.loader_left, began, delivered)
+                try:
+                    steps.loader_left(began, delivered)
+                except Exception as error:
+                    parts.absorb("dataloader", error)
 
         return wait_for_loader

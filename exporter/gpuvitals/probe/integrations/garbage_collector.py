@@ -12,6 +12,7 @@ import itertools
 import operator
 import os
 from collections import deque
+from collections.abc import Iterator, Sequence
 from functools import partial
 from time import monotonic_ns
 from typing import Any
@@ -23,9 +24,9 @@ class GarbageCollectorIntegration(Integration):
     part = "gc"
 
     def install(self, module: Any) -> None:
-        started_at, self._total, self._inherited = deque([monotonic_ns()], 1), deque([0], 1), 0
+        started_at, self._total, self._inherited = deque([monotonic_ns()], 1), deque([0], 1), [0]
         clock = iter(monotonic_ns, None)
-        pauses = map(operator.sub, clock, iter(partial(operator.getitem, started_at, 0), None))
+        pauses = map(operator.sub, clock, _firsts(started_at))
 
         class Phases:
             """Reading an attribute takes one step of its iterator."""
@@ -35,7 +36,13 @@ class GarbageCollectorIntegration(Integration):
 
         gc.callbacks.append(partial(getattr, Phases()))  # It is called with "start" or "stop".
         os.register_at_fork(after_in_child=self._forked)
-        self.recorder.report("gc", lambda: self._total[0] - self._inherited)
+        own = map(operator.sub, _firsts(self._total), _firsts(self._inherited))
+        self.recorder.report("gc", own.__next__)
 
     def _forked(self) -> None:
-        self._inherited = self._total[0]
+        self._inherited[0] = self._total[0]
+
+
+def _firsts(cell: Sequence[int]) -> Iterator[int]:
+    """Yields whatever is first in it at that moment, without end."""
+    return map(operator.itemgetter(0), itertools.repeat(cell))

@@ -16,15 +16,22 @@ class OptimizerIntegration(Integration):
     _handles: tuple[Any, ...] = ()
 
     def install(self, module: Any) -> None:
-        recorder = self.recorder
+        recorder, parts = self.recorder, self.recorder.process.parts
+        failed = parts.failed
 
         def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if session := recorder.session or recorder.active():
-                recorder.guarded("steps", session.steps.optimizer_started)
+            if (session := recorder.session or recorder.active()) and "steps" not in failed:
+                try:
+                    session.steps.optimizer_started()
+                except Exception as error:
+                    parts.absorb("steps", error)
 
         def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if session := recorder.session or recorder.active():
-                recorder.guarded("steps", session.steps.optimizer_finished, id(optimizer))
+            if (session := recorder.session or recorder.active()) and "steps" not in failed:
+                try:
+                    session.steps.optimizer_finished(id(optimizer))
+                except Exception as error:
+                    parts.absorb("steps", error)
 
         def noting_creation(original: Function) -> Function:
             def create(*args: Any, **kwargs: Any) -> Any:
@@ -33,7 +40,7 @@ class OptimizerIntegration(Integration):
 
             return create
 
-        recorder.process.parts.on(self.part)
+        parts.on(self.part)
         home: Any = sys.modules["torch.optim.optimizer"]
         for handle in self._handles:
             handle.remove()

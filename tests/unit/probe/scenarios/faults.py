@@ -54,7 +54,8 @@ def unprobed():
     return job()
 
 
-broken(PageWriter, "end_step")
+broken(PageWriter, "count_step")
+broken(PageWriter, "record_step")
 broken(PageWriter, "_write_header")
 broken(steps.Steps, "loader_entered")
 broken(steps.Steps, "loader_left")

@@ -128,7 +128,7 @@ class LargeJob:
                 GroupState("0", self.size, steps + waits, steps, steps, pending=waits, **last),
                 GroupState("tp", self._per_node, steps, steps, steps, **in_node),
             ),
-            signals=dict.fromkeys(_SIGNALS, steps / 21),
+            signals=dict.fromkeys(_SIGNALS, steps / 21) | {"cpu_wait_seconds": steps * 7e-6},
             joined="yes",
         )
         if self.fault == "killed" and rank == self.late:

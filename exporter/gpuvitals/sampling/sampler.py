@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -30,6 +30,15 @@ _INTERVAL_UNTIL_READY = 0.05
 _SECONDS_TO_CLOSE = 3.0
 MIN_JOBS_LIFETIME = 5.0  # A short timeout for the driver should not make jobs come and go.
 _SECONDS_FOR_JOBS = 0.25  # The most that fresh readings of the GPUs wait for the jobs.
+_JOBLESS_SAMPLES = 2.5  # Or seconds, if that is sooner.
+
+
+class _Jobless(NamedTuple):
+    """A node with no pages looks for them less often, until a new process is on a GPU."""
+
+    training: Training
+    pids: set[int]
+    until: float
 
 
 class OwnerSource(Protocol):
@@ -78,6 +87,7 @@ class Sampler:
             "gpuvitals-jobs", max(self._lifetime, MIN_JOBS_LIFETIME)
         )
         self._first_wait_for_jobs = settings.sample_timeout / 2
+        self._jobless: _Jobless | None = None
         self._ready = threading.Event()
         self._closing = threading.Event()
         self._wake = threading.Event()
@@ -134,6 +144,8 @@ class Sampler:
         due = time.monotonic()
         while not self._closing.is_set():
             requests = [self._requests.pop() for _ in range(len(self._requests))]
+            if requests:
+                self._jobless = None
             snapshot = self._take()
             self._published = snapshot, time.monotonic()
             if not self.ready and not self._still_pending(snapshot):
@@ -182,6 +194,9 @@ class Sampler:
 
     def _latest_training(self, jobs: JobSource, devices: Sequence[Device], node: Node) -> Training:
         """This sample's jobs if they are quick, or else the latest that are not stale."""
+        now, pids = time.monotonic(), {p.pid for device in devices for p in device.processes or ()}
+        if self._jobless and now < self._jobless.until and pids <= self._jobless.pids:
+            return self._jobless.training
         patience = max(min(self._interval / 2, _SECONDS_FOR_JOBS), self._first_wait_for_jobs)
         self._first_wait_for_jobs = 0.0
         result = self._jobs_thread.latest(lambda: self._sample_jobs(jobs, devices, node), patience)
@@ -189,6 +204,9 @@ class Sampler:
             self._failures.note("the jobs stage is too slow, so jobs are left out until it ends")
         training, failed = result or (Training(), ["jobs"])
         self._failed += failed
+        until = now + _JOBLESS_SAMPLES * min(self._interval, 1.0)
+        is_jobless = not (training.pages or failed or self._jobs_thread.is_busy)
+        self._jobless = _Jobless(training, pids, until) if is_jobless else None
         return training
 
     def _sample_jobs(

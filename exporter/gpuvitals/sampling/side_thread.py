@@ -29,6 +29,10 @@ class SideThread(Generic[T]):
         expires, result = self._result
         return result if time.monotonic() <= expires else None
 
+    @property
+    def is_busy(self) -> bool:
+        return self._busy.locked()
+
     def close(self, patience: float) -> bool:
         """Returns whether the last call has ended."""
         self._calls.put(None)

@@ -3,7 +3,7 @@
 import threading
 
 from gpuvitals.demo.node import SimulatedNode
-from gpuvitals.devices.model import AVAILABLE, Driver
+from gpuvitals.devices.model import AVAILABLE, Device, Driver, Process
 from gpuvitals.jobs.model import Training
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
@@ -55,6 +55,29 @@ def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh(monkeypatc
             may_go_on.set()
         eventually(lambda: sampler.latest.training.pages == 2)
         assert sampler.latest.failed_stages == ()
+
+
+def test_a_node_with_no_pages_looks_less_often_unless_it_is_asked_or_a_gpu_gains_a_process():
+    settings, looks, pids = Settings(sample_interval=0.2, sample_timeout=5), [], [1]
+    jobs = Stage(lambda *_: looks.append(pids[-1]) or Training())
+    gpus = Stage(
+        lambda: (
+            Driver(AVAILABLE),
+            (Device(0, "GPU-a", "H100", processes=(Process(pids[-1], 0, 0),)),),
+        )
+    )
+    with Sampler(settings, gpus, jobs=jobs) as sampler:
+        seen = []
+        sampler.subscribe(seen.append)
+        eventually(lambda: len(seen) > 6)
+        assert 1 < len(looks) < len(seen)
+        for _ in range(3):
+            before = len(looks)
+            sampler.sample_now().result(10)
+            assert len(looks) > before
+        pids.append(2)
+        eventually(lambda: sampler.latest.devices[0].processes[0].pid == 2)
+        assert looks[-1] == 2
 
 
 def test_each_new_failure_of_a_stage_is_logged_once(caplog):

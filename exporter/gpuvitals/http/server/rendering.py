@@ -13,6 +13,7 @@ from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.background import in_background
 from gpuvitals.util.long_work import long_work
+from gpuvitals.util.memory import return_large_blocks
 
 _GZIP_CONTAINER = 31
 # Jobs with no more series than this take a few milliseconds, which is not worth a thread.
@@ -33,6 +34,7 @@ class Renderings:
         snapshot = self._latest()
         if snapshot.training.series <= _MAX_SERIES_ON_THE_LOOP and not self._turn.locked():
             return self._body(snapshot, content_type, gzip)
+        return_large_blocks()
         # A client that leaves must not pass the turn on while the thread still renders.
         return await asyncio.shield(self._in_turn(snapshot, content_type, gzip))
 

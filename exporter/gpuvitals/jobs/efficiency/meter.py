@@ -8,14 +8,17 @@ from statistics import fmean
 from msgspec.structs import astuple
 
 from gpuvitals.jobs.efficiency.model import Efficiency, StepParts
+from gpuvitals.jobs.efficiency.summary import (
+    PARTS,
+    REPLICAS,
+    UNITS,
+    distinct,
+    seconds_since_first_step,
+)
 from gpuvitals.jobs.efficiency.time_account import TimeAccount
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.window import Window
 
-_PARTS = StepParts.__struct_fields__
-_MEASURED = ("startup", "training", "evaluation", "checkpoint", "compile")
-_MEASURED_KEYS = tuple(f"{activity}_seconds" for activity in _MEASURED)
-_UNITS = ("samples", "tokens")
 # A job that is older than this at first sight may have a report, which takes a moment to read.
 _NEW_JOB_SECONDS = 30.0
 _REPORT_SECONDS = 5.0
@@ -72,14 +75,14 @@ class EfficiencyMeter:
         totals = {**_totals(ranks, is_whole), **self._tensor}
         if self._window is None:
             # The first step's samples were trained on during start-up.
-            first = {unit: totals[unit] / steps for unit in _UNITS if unit in totals}
-            self._at_start = {**dict.fromkeys(("seconds", *_PARTS), 0.0), **first, **self._tensor}
+            first = {unit: totals[unit] / steps for unit in UNITS if unit in totals}
+            self._at_start = {**dict.fromkeys(("seconds", *PARTS), 0.0), **first, **self._tensor}
             self._window = Window(self._window_seconds, now - totals["seconds"], self._at_start)
         before = self._window.advance(now, totals)
         if has_ended:
             before = self._at_start
         # A total that was not known at the window's start has no growth to show.
-        known = (before.keys() | (_UNITS if before is self._at_start else ())) & totals.keys()
+        known = (before.keys() | (UNITS if before is self._at_start else ())) & totals.keys()
         grown = {key: totals[key] - before.get(key, 0.0) for key in known}
         return {key: value for key, value in grown.items() if value >= 0}
 
@@ -87,22 +90,23 @@ class EfficiencyMeter:
 def _totals(ranks: Sequence[RankState], is_whole: bool) -> dict[str, float]:
     """The mean rank's seconds, and the whole job's samples and tokens."""
 
-    def reported(key: str) -> list[float]:
-        return [rank.signals[key] for rank in ranks if key in rank.signals]
+    signals = distinct(ranks)
 
-    totals = {part: fmean(values) for part in _PARTS if (values := reported(f"{part}_seconds"))}
-    totals["seconds"] = max(_seconds_since_first_step(rank) for rank in ranks)
+    def mean_and_count(key: str) -> tuple[float, int]:
+        found = [(each[key] * count, count) for each, count in signals if key in each]
+        reporting = sum(count for _, count in found)
+        return sum(total for total, _ in found) / max(reporting, 1), reporting
+
+    parts = {part: mean_and_count(f"{part}_seconds") for part in PARTS}
+    totals = {part: mean for part, (mean, reporting) in parts.items() if reporting}
+    totals["seconds"] = max(seconds_since_first_step(each) for each, _ in signals)
     # Ranks that split a model share their batches, so theirs cannot simply be added up.
-    replicas = {1.0} if len(ranks) == 1 else set(reported("data_parallel_size"))
-    for unit in _UNITS:
-        if is_whole and len(replicas) == 1 and len(counts := reported(unit)) == len(ranks):
-            totals[unit] = fmean(counts) * min(replicas)
+    replicas = {1.0} if len(ranks) == 1 else {s[REPLICAS] for s, _ in signals if REPLICAS in s}
+    for unit in UNITS:
+        mean, reporting = mean_and_count(unit)
+        if is_whole and len(replicas) == 1 and reporting == len(ranks):
+            totals[unit] = mean * min(replicas)
     return totals
-
-
-def _seconds_since_first_step(rank: RankState) -> float:
-    wall = sum(filter(None, map(rank.signals.get, _MEASURED_KEYS)))
-    return max(wall - rank.signals.get("first_step_seconds", wall), 0.0)
 
 
 def _tensor_active(ranks: Sequence[RankState]) -> float | None:
@@ -112,7 +116,7 @@ def _tensor_active(ranks: Sequence[RankState]) -> float | None:
 
 
 def _step_parts(grown: Totals) -> StepParts | None:
-    parts = {part: grown[part] for part in _PARTS if part in grown}
+    parts = {part: grown[part] for part in PARTS if part in grown}
     whole = sum(parts.values())
     return StepParts(**{part: value / whole for part, value in parts.items()}) if whole else None
 

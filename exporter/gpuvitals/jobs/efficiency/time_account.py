@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from operator import add, itemgetter, sub
 
 from gpuvitals.jobs.efficiency.model import TimeSeconds
+from gpuvitals.jobs.efficiency.summary import ACTIVITIES, ACTIVITY_KEYS, distinct
 from gpuvitals.jobs.verdicts.state import RankState
 
-# Where ranks do different things at one time, the first of these counts.
-_MEASURED = ("compile", "checkpoint", "evaluation", "startup", "training")
-_KEYS = tuple(f"{activity}_seconds" for activity in _MEASURED)
-_KEY_SET, _figures = frozenset(_KEYS), itemgetter(*_KEYS)
+_KEY_SET, _figures = frozenset(ACTIVITY_KEYS), itemgetter(*ACTIVITY_KEYS)
 _MOST_SECONDS = 1e9
 _WAIT_FOR_THE_DEAD = 5.0  # Survivors that stand still for so long are hung.
 
@@ -46,8 +44,9 @@ class TimeAccount:
         return TimeSeconds(**self._seconds) if self._is_known else None
 
     def _count(self, ranks: Sequence[RankState], state: str) -> None:
-        sums, most = [0.0] * len(ranks), []
-        for column in zip(*[_figures(rank.signals) for rank in ranks], strict=True):
+        rows = [_figures(signals) for signals, _ in distinct(ranks)]
+        sums, most = [0.0] * len(rows), []
+        for column in zip(*rows, strict=True):
             sums = list(map(add, sums, [seconds if seconds > 0 else 0.0 for seconds in column]))
             most.append(min(max(sums), _MOST_SECONDS))
         live = [rank for rank in ranks if not rank.ended]
@@ -57,8 +56,8 @@ class TimeAccount:
         stands_still = state in ("hung", "suspended") and bool(live)
         if stands_still:  # The figures of a stopped rank are as old as its heartbeat.
             wall = min(wall + min(rank.heartbeat_seconds for rank in live), _MOST_SECONDS)
-        measured = dict(zip(_MEASURED, map(sub, most, [0.0, *most]), strict=True))
-        for activity in _MEASURED[:-1]:
+        measured = dict(zip(ACTIVITIES, map(sub, most, [0.0, *most]), strict=True))
+        for activity in ACTIVITIES[:-1]:
             grown = max(measured[activity] - self._seen[activity], 0.0)
             self._seen[activity] += grown
             self._add(activity, wall - idle if stands_still else wall, grown)

@@ -12,8 +12,8 @@ from gpuvitals.jobs.efficiency.model import Efficiency
 from gpuvitals.jobs.peers.sections import Section
 from gpuvitals.jobs.verdicts.model import Loss, Verdict
 from gpuvitals.jobs.verdicts.profiles import Batch
-from gpuvitals.jobs.verdicts.state import Count, RankState, Seconds, StepRecord
-from gpuvitals.probe.formats.layout import StepTotals
+from gpuvitals.jobs.verdicts.state import Count, GroupState, RankState, Seconds, Signals, StepRecord
+from gpuvitals.probe.formats.layout import MAX_GROUPS, StepTotals
 from gpuvitals.probe.formats.roster import MAX_RANKS, Node
 
 MAX_GAPS = 12  # So many missing nodes are listed one by one.
@@ -55,6 +55,12 @@ class MemberReport(Struct, frozen=True):
     doubtful: bool = False  # Then the gatherer asks the node itself.
     # On the wire, these ranks leave out their stack, which is that of the rank before.
     same_stack: Annotated[frozenset[Count], Meta(max_length=MAX_NODE_RANKS)] = frozenset()
+    # On the wire, these ranks leave out their signals, for which `signals` stands.
+    summarised: Annotated[frozenset[Count], Meta(max_length=MAX_NODE_RANKS)] = frozenset()
+    signals: Signals = {}
+    # On the wire, ranks that are equally far in a group share its state, by its place here.
+    groups: tuple[GroupState, ...] = ()
+    groups_of_ranks: tuple[Annotated[tuple[Count, ...], Meta(max_length=MAX_GROUPS)], ...] = ()
 
 
 class Problem(NamedTuple):

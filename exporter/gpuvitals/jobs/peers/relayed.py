@@ -1,7 +1,8 @@
 """The members' ranks in a relay's report: its `relayed` list.
 
-The first release never reads this list, so a field that has its default is left out. The gatherer
-decodes each entry straight into records, and asks a node itself if its entry cannot be read.
+The first release never reads this list, so a field that has its default is left out, and a node's
+signals are summarised. The gatherer decodes each entry straight into records, and asks a node
+itself if its entry cannot be read.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 from msgspec import UNSET, MsgspecError, Raw, convert, defstruct, json
 from msgspec.structs import asdict, astuple, replace
 
+from gpuvitals.jobs.efficiency.summary import summarise
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.report import MAX_BYTES as MAX_REPORT_BYTES
 from gpuvitals.jobs.peers.report import Report, has_only_plain_text, printable_copy
@@ -22,6 +24,7 @@ from gpuvitals.jobs.verdicts.state import GroupState, RankState
 KEY = "relayed"
 MAX_BYTES = 8 << 20
 _MAX_ENTRIES = 256
+_NOTABLE_CPU_WAIT = 0.01  # Of the time.
 _ENTRY = json.Decoder(MemberReport)
 _FIELDS: list[tuple[str, Any, Any]] = [
     *((key, Any, UNSET) for key in ("version", "job_id", "attempt", *Report.__struct_fields__)),
@@ -42,7 +45,7 @@ def encode(members: Iterable[MemberReport]) -> Iterator[Raw]:
     """Leaves out the members that do not fit beside the relay's own report."""
     room = MAX_BYTES - MAX_REPORT_BYTES
     for member in members:
-        entry = json.encode(_without_defaults(_sharing_stacks(member)))
+        entry = json.encode(_compact(_summarised(_sharing_stacks(member))))
         if len(entry) < room:
             room -= len(entry) + 1
             yield Raw(entry)
@@ -57,11 +60,11 @@ def decode(value: dict[str, Any]) -> Iterator[MemberReport]:
     """Yields the valid entries of a report that `parse` has read."""
     for entry in value.get(KEY, ())[:_MAX_ENTRIES]:
         text = bytes(entry)
-        with suppress(MsgspecError, ValueError, RecursionError):
+        with suppress(MsgspecError, ValueError, IndexError, RecursionError):
             if has_only_plain_text(text):
-                yield _with_stacks(_ENTRY.decode(text))
+                yield _filled_in(_ENTRY.decode(text))
             else:
-                yield _with_stacks(convert(printable_copy(json.decode(text)), MemberReport))
+                yield _filled_in(convert(printable_copy(json.decode(text)), MemberReport))
 
 
 def _sharing_stacks(member: MemberReport) -> MemberReport:
@@ -74,21 +77,46 @@ def _sharing_stacks(member: MemberReport) -> MemberReport:
     return replace(member, ranks=ranks, same_stack=same)
 
 
-def _with_stacks(member: MemberReport) -> MemberReport:
-    if not member.same_stack:
+def _summarised(member: MemberReport) -> MemberReport:
+    """A verdict quotes a rank's own signals only if it lacks CPU, so the others share one set."""
+    alike = [rank for rank in member.ranks or () if not _waits_for_cpu(rank)]
+    signals = summarise([rank.signals for rank in alike]) if alike else None
+    if signals is None:
         return member
-    ranks: list[RankState] = []
-    for rank in member.ranks or ():
-        is_same = ranks and rank.rank in member.same_stack
-        ranks.append(replace(rank, stack=ranks[-1].stack) if is_same else rank)
-    return replace(member, ranks=tuple(ranks), same_stack=frozenset())
+    numbers = frozenset(rank.rank for rank in alike)
+    ranks = (replace(r, signals={}) if r.rank in numbers else r for r in member.ranks or ())
+    return replace(member, ranks=tuple(ranks), summarised=numbers, signals=signals)
 
 
-def _without_defaults(member: MemberReport) -> MemberReport:
+def _waits_for_cpu(rank: RankState) -> bool:
+    waited, trained = (rank.signals.get(f"{key}_seconds", 0.0) for key in ("cpu_wait", "training"))
+    lately = any(cost.cpu > _NOTABLE_CPU_WAIT * cost.duration for cost in rank.costs)
+    return lately or waited > _NOTABLE_CPU_WAIT * trained
+
+
+def _filled_in(member: MemberReport) -> MemberReport:
     if not member.ranks:
         return member
-    ranks = (
-        replace(_Rank(*astuple(rank)), groups=tuple(_Group(*astuple(g)) for g in rank.groups))
+    ranks: list[RankState] = []
+    group_at = member.groups.__getitem__
+    for rank, places in zip(member.ranks, member.groups_of_ranks, strict=True):
+        stack = ranks[-1].stack if ranks and rank.rank in member.same_stack else rank.stack
+        signals = member.signals if rank.rank in member.summarised else rank.signals
+        ranks.append(replace(rank, stack=stack, signals=signals, groups=(*map(group_at, places),)))
+    return MemberReport(member.first_rank, tuple(ranks), member.age, member.doubtful)
+
+
+def _compact(member: MemberReport) -> MemberReport:
+    if not member.ranks:
+        return member
+    places: dict[GroupState, int] = {}
+    groups_of_ranks = tuple(
+        tuple(places.setdefault(group, len(places)) for group in rank.groups)
         for rank in member.ranks
     )
-    return replace(member, ranks=tuple(ranks))
+    ranks = (
+        replace(_Rank(*astuple(rank)), groups=(), pace=rank.pace and rank.pace.packed())
+        for rank in member.ranks
+    )
+    groups = tuple(_Group(*astuple(group)) for group in places)
+    return replace(member, ranks=tuple(ranks), groups=groups, groups_of_ranks=groups_of_ranks)

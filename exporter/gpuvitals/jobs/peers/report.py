@@ -29,6 +29,7 @@ MAX_RANKS = MAX_NODE_RANKS
 _TEXT_LIMITS = dict.fromkeys(("summary", "evidence", "advice", "reason", "remedy"), 1000)
 # A quote where a string may begin, and no other within 256 characters.
 _LONG_TEXT = re.compile(rb'"(?<=[:,\[{\s]")[^"]{257}')
+_ONLY_QUOTES = bytes(byte if byte == ord('"') else ord("x") for byte in range(256))
 _FIRST_RELEASE_GROUPS = 32
 _FIRST_RELEASE_NAMES = {
     "state": ("starting", "healthy", "straggler", "hung", "failed", "finished"),
@@ -123,7 +124,8 @@ def _with_groups(ranks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 def has_only_plain_text(text: bytes) -> bool:
     """Whether the JSON's strings all have at most 256 printable ASCII characters, and no escape."""
     is_plain = text.isascii() and b"\\" not in text and b"\x7f" not in text
-    return is_plain and not _LONG_TEXT.search(text)
+    may_be_long = b"x" * 257 in text.translate(_ONLY_QUOTES)  # This is five times as quick.
+    return is_plain and not (may_be_long and _LONG_TEXT.search(text))
 
 
 def printable_copy(value: Any, limit: int = 256) -> Any:

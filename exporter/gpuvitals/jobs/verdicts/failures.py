@@ -86,6 +86,8 @@ def _left_early(graph: WaitGraph) -> list[RankState]:
     """Returns the ranks that finished, leaving peers in a collective that can never complete."""
     left: dict[int, RankState] = {}
     for members in graph.groups.values():
+        if not any(rank.life == "finished" for rank, _ in members):
+            continue
         # On a step that is not timed, gloo counts the collective that failed as completed.
         needing = [
             member.group.enqueued

@@ -25,7 +25,9 @@ class Reference:
         self._errors = rules.standard_errors * math.sqrt(max(math.log(len(paces), 4), 1))
         by_wait = sorted(paces, key=lambda pace: pace.wait.median)
         first = max(len(paces) // 2 - _PEERS // 2, 0)
-        self._typical = [(pace, dict(pace.waits)) for pace in by_wait[first : first + _PEERS]]
+        self._typical = [
+            (pace, dict(pace.wait_by_step())) for pace in by_wait[first : first + _PEERS]
+        ]
 
     def is_steadily_later(self, own: StepStats) -> bool:
         return self._step_by_step(own) or self._in_the_long_run(own)
@@ -35,7 +37,7 @@ class Reference:
         peers = [waits for pace, waits in self._typical if pace is not own]
         gaps = [
             statistics.median(theirs) - wait
-            for number, wait in own.waits
+            for number, wait in own.wait_by_step()
             if (theirs := [waits[number] for waits in peers if number in waits])
         ]
         # A peer that times fewer steps shares some from before our window. And a whole burst may

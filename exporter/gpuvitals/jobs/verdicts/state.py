@@ -8,11 +8,14 @@ second, and they hold no cycles, so `gc=False` spares the garbage collector from
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS, MAX_STEP_SHAPES
 
@@ -24,11 +27,14 @@ UNTIMED = -1
 MAX_PLACES = 48
 MAX_XIDS = 4
 _SILENT_SECONDS = 2.0  # This is eight missed heartbeats.
+_transfers = attrgetter("transfers")
+_WAIT, _WAIT_TICKS = struct.Struct("<II"), 100_000  # A step's number and its wait; ticks a second.
 
 # The bounds are checked when a peer's report is decoded. They also refuse NaN and infinity.
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
+Signals = Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)]
 
 Life = Literal[
     "running",
@@ -161,6 +167,20 @@ class StepStats(Struct, frozen=True, gc=False):
     long_wait: Spread | None = None  # over the last `Rules.long_window_steps`
     step_grown: Seconds | None = None  # like `work_grown`, for the step; 0 if within chance
     in_graphs: bool = False
+    # A relay sends `waits` like this, since the gatherer reads those of very few ranks.
+    packed_waits: Annotated[bytes, Meta(max_length=MAX_WAITS * _WAIT.size)] = b""
+
+    def wait_by_step(self) -> Iterable[tuple[int, float]]:
+        if not self.packed_waits or len(self.packed_waits) % _WAIT.size:
+            return self.waits
+        return [(n, ticks / _WAIT_TICKS) for n, ticks in _WAIT.iter_unpack(self.packed_waits)]
+
+    def packed(self) -> StepStats:
+        try:
+            rows = [_WAIT.pack(n, round(wait * _WAIT_TICKS)) for n, wait in self.wait_by_step()]
+        except struct.error:  # A step's number, or a wait of half a day, does not fit.
+            return self
+        return replace(self, waits=(), packed_waits=b"".join(rows))
 
 
 class StepShape(NamedTuple):
@@ -247,7 +267,7 @@ class RankState(Struct, frozen=True, gc=False):
     pace: StepStats | None = None  # filled in from the step records by `StepStatsTracker`
     longest_pause_seconds: Seconds = 0.0  # likewise: the longest idle time that has ended
     costs: Annotated[tuple[StepCost, ...], Meta(max_length=MAX_COSTS)] = ()  # the last seconds'
-    signals: Annotated[Mapping[str, Number], Meta(max_length=MAX_SIGNALS)] = {}  # See signals.py.
+    signals: Signals = {}  # See signals.py.
     links: Annotated[tuple[LinkFault, ...], Meta(max_length=MAX_LINK_FAULTS)] = ()
     joined: str = ""  # the process group: "no", "joining" or "yes"; empty if the probe cannot say
     # Since each kind of work was last seen in a pause. pauses.py lists the kinds.
@@ -277,4 +297,4 @@ class RankState(Struct, frozen=True, gc=False):
 
     @property
     def pipelined(self) -> bool:
-        return any(group.transfers for group in self.groups)
+        return any(map(_transfers, self.groups))

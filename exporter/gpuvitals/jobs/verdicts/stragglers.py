@@ -230,7 +230,7 @@ def _least_wait_by_step(members: list[Member]) -> float:
     """Short where ranks take turns at being late, though each then waits long on most steps."""
     least: dict[int, float] = {}
     for member in members:
-        for number, wait in member.pace.waits:
+        for number, wait in member.pace.wait_by_step():
             least[number] = min(wait, least.get(number, wait))
     return statistics.median(least.values() or [0.0])
 

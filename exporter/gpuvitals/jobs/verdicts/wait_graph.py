@@ -22,7 +22,9 @@ that a rank is waiting.
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.state import GroupState, RankState
@@ -45,6 +47,10 @@ class GroupMember(NamedTuple):
         return group.completed is None or entered > group.completed
 
 
+# This runs no Python, which matters in a job of thousands of ranks.
+_member: Callable[[tuple[RankState, GroupState]], GroupMember] = partial(tuple.__new__, GroupMember)
+
+
 class Absence(NamedTuple):
     """A rank has not entered a collective in which others are."""
 
@@ -56,14 +62,14 @@ class Absence(NamedTuple):
 class WaitGraph:
     def __init__(self, ranks: Sequence[RankState]) -> None:
         self.ranks = ranks
-        self.groups: dict[str, list[GroupMember]] = {}
+        self.groups: defaultdict[tuple[str, int], list[GroupMember]] = defaultdict(list)
         self.absences: dict[int, Absence] = {}
         self.waiting: set[int] = {rank.rank for rank in ranks if _communicating(rank)}
         self.all_inside: list[list[GroupMember]] = []  # These groups wait for no rank in sight.
         self.behind: dict[int, Absence] = {}  # These ranks' GPUs have finished less than others.
         for rank in ranks:
             for group in rank.groups:
-                self.groups.setdefault(group.key, []).append(GroupMember(rank, group))
+                self.groups[group.name, group.first_rank].append(_member((rank, group)))
         by_number = {rank.rank: rank for rank in ranks}
         inside: set[int] = set()
         allowance = _UNUSED_GROUPS * len(ranks)
@@ -79,9 +85,9 @@ class WaitGraph:
 
     def _find_absent(self, members: list[GroupMember]) -> list[int]:
         """Notes the group's absent ranks, and returns those inside its collectives."""
-        current = [group for rank, group in members if not rank.silent]
-        started = [group.started for group in current if group.started is not None]
+        started = [group.started for _, group in members if group.started is not None]
         by_device = len(started) == len(members) and min(started) < max(started)
+        by_device = by_device and not any(rank.silent for rank, _ in members)
         numbers = started if by_device else [member.group.enqueued for member in members]
         lowest = min(numbers)
         present = [m for m, n in zip(members, numbers, strict=True) if n > lowest and m.pending]
@@ -102,6 +108,8 @@ class WaitGraph:
 
     def _compare_completed(self, members: list[GroupMember]) -> None:
         """A GPU that fails leaves its host free to issue as much as its peers do."""
+        if len({group.completed for _, group in members}) < 2:  # The usual case, and a quick one.
+            return
         numbers = [(m, m.group.completed or 0) for m in members if _completion_counts(m)]
         if len(numbers) < 2:
             return

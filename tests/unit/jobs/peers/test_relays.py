@@ -2,23 +2,26 @@
 
 import functools
 import gc
+import random
 from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from msgspec import Raw, json
+from msgspec import Raw, json, to_builtins
 from msgspec.structs import replace
 
 from gpuvitals.http.client import FetchError
 from gpuvitals.http.server.job_routes import peer_response
 from gpuvitals.http.server.messages import Request
+from gpuvitals.jobs.efficiency.meter import EfficiencyMeter
 from gpuvitals.jobs.peers import relayed, sections
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.watch import JobWatch
+from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
-from gpuvitals.jobs.verdicts.state import Frame, RankState
+from gpuvitals.jobs.verdicts.state import Frame, RankState, Spread, StepStats
 from gpuvitals.probe.formats import roster
 from gpuvitals.settings import Settings
 from tests.support.large_job import DELAY, STEP, LargeJob
@@ -118,14 +121,19 @@ def test_a_small_job_has_no_relays(nodes, ranks_per_node):
     assert sections.sections_of(LargeJob(nodes, ranks_per_node, 0).nodes) == ()
 
 
-def test_members_talk_only_with_their_relay_and_no_rank_is_changed(cluster):
+def test_members_talk_only_with_their_relay_and_only_signals_are_summarised(cluster):
     assert_all_know_the_straggler(cluster)
     assert cluster.asked_by(0) == {*range(1, 8), 8, 12}
     assert (cluster.asked_by(RELAY), cluster.asked_by(MEMBER)) == ({0, 9, 10, 11}, {RELAY})
     assert cluster.requests.total() == 2 * 15
     assert [index for index, view in cluster.views.items() if view.gatherer] == [0]
     sent = cluster.views[MEMBER].local
-    assert cluster.rounds(2)[0].remote[2 * MEMBER - 2 : 2 * MEMBER] == sent
+    heard = cluster.rounds(2)[0].remote[2 * MEMBER - 2 : 2 * MEMBER]
+    assert heard[0].signals is heard[1].signals
+    for theirs, own in zip(heard, sent, strict=True):
+        assert theirs.pace.wait_by_step() == list(own.pace.waits) != []
+        assert replace(theirs, signals=own.signals, pace=own.pace) == own
+        assert theirs.pace == own.pace.packed()
 
 
 @pytest.mark.parametrize("fault", ["down", "frozen", "released"])
@@ -190,6 +198,38 @@ def test_a_stack_that_neighbours_share_is_sent_once():
     body = json.encode({relayed.KEY: list(relayed.encode([sent]))})
     assert body.count(b"usual.py") == 1
     assert list(relayed.decode(relayed.parse(body))) == [sent]
+
+
+def through_a_relay(ranks):
+    members = [MemberReport(at, tuple(ranks[at : at + 4])) for at in range(0, len(ranks), 4)]
+    body = json.encode({relayed.KEY: list(relayed.encode(members))})
+    return [rank for member in relayed.decode(relayed.parse(body)) for rank in member.ranks]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_jobs_figures_are_the_same_from_summaries(seed):
+    dice, meters = random.Random(seed), (EfficiencyMeter(60), EfficiencyMeter(60))
+    totals = [dict.fromkeys((signal.key for signal in SIGNALS), 0.0) for _ in range(12)]
+    for now in range(1, 5):
+        totals = [{key: value + dice.random() for key, value in t.items()} for t in totals]
+        fixed = {"first_step_seconds": 1.0, "data_parallel_size": 6.0, "cpu_wait_seconds": 0.0}
+        ranks = [RankState(n, steps=now, signals=t | fixed) for n, t in enumerate(totals)]
+        ranks[5].signals["cpu_wait_seconds"] = 9.0
+        heard = through_a_relay(ranks)
+        direct, summed = (
+            to_builtins(meter.update(each, 12, "healthy", now))
+            for meter, each in zip(meters, (ranks, heard), strict=True)
+        )
+    assert len({id(rank.signals) for rank in heard}) == 4
+    assert heard[5].signals == ranks[5].signals
+    assert direct["samples_per_second"] > 0
+    assert summed == {key: pytest.approx(value) for key, value in direct.items()}
+
+
+def test_waits_that_cannot_be_packed_or_unpacked_cost_nothing_else():
+    pace = StepStats(8, 1.0, 0.0, Spread(0.0, 0.0, 0.0), ((2**40, 0.5),))
+    assert through_a_relay([RankState(0, pace=pace)])[0].pace == pace
+    assert replace(pace, packed_waits=b"odd").wait_by_step() == pace.waits
 
 
 @pytest.mark.slow

@@ -11,15 +11,12 @@ def stages_of(ranks: Sequence[RankState]) -> list[list[int]]:
     """Each stage's members, as indexes into `ranks`, which is the whole job."""
     stages: dict[int, list[int]] = {}
     for index, rank in enumerate(ranks):
-        stages.setdefault(_stage(rank, len(ranks)), []).append(index)
+        stages.setdefault(_stage(rank, len(ranks)) if rank.pipelined else 0, []).append(index)
     return [stages[stage] for stage in sorted(stages)]
 
 
 def _stage(rank: RankState, world_size: int) -> int:
-    pipelines = [group for group in rank.groups if group.transfers]
-    if not pipelines:
-        return 0
-    pipeline = max(pipelines, key=lambda group: group.transfers)
+    pipeline = max(rank.groups, key=lambda group: group.transfers)
     if pipeline.size < world_size and pipeline.spacing:
         return (rank.rank - pipeline.first_rank) // pipeline.spacing
     # It sends through the whole job's group, so its twins are those with which it reduces.

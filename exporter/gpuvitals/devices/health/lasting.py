@@ -14,6 +14,7 @@ the exporter next starts.
 
 import time
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ from gpuvitals.settings import Settings
 _DRAIN_AND_RESET = 4  # A recovery action.
 _ENERGY_SAVED_EVERY = 60.0  # Seconds, and only while a fault is held.
 _NOTHING = GpuRecord()
+_is_up = attrgetter("up")
 
 
 class LastingFaults:
@@ -155,7 +157,9 @@ def _with_energy(record: GpuRecord, readings: Mapping[str, float], now: float) -
 
 
 def _has_lost_links(record: GpuRecord, device: Device | None) -> bool:
-    return bool(device and any(not n.up and n.link in record.links_up for n in device.nvlinks))
+    if device is None or all(map(_is_up, device.nvlinks)):
+        return False
+    return any(not link.up and link.link in record.links_up for link in device.nvlinks)
 
 
 def _essentials(records: Records) -> object:

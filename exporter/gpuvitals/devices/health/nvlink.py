@@ -65,6 +65,8 @@ class NvlinkJudge:
                     if rise >= (1 if kind in _NEVER_HARMLESS else _TOO_MANY_CORRECTED):
                         errors.rose[link.link] = now, kind
             errors.links = device.nvlinks
+        if not errors.rose:
+            return
         since = max(now - ERRORS_COUNT_FOR, past.reset_at)
         if recent := {link: kind for link, (at, kind) in sorted(errors.rose.items()) if at > since}:
             kinds = ", ".join(sorted(set(recent.values())))

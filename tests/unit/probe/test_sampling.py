@@ -90,6 +90,13 @@ def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     assert sum(step > 40 for step in timed) < 2 * 12 + 6
 
 
+@pytest.mark.parametrize("onset", range(60, 76))
+def test_slow_steps_start_a_burst_at_once_as_the_opening_steps_end(onset):
+    timed = timed_steps(2, lambda step: 380 if step >= onset else 190, 120, price_fixed=2000)
+    assert sum(onset <= step < onset + 12 for step in timed) >= 9
+    assert len(timed) < 100
+
+
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize("onset", [22, 90])
 def test_the_cost_of_timing_masks_no_change_and_starts_one_burst_at_most(hidden, onset):

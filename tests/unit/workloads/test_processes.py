@@ -159,3 +159,12 @@ def test_owners_past_the_limit_are_dropped_and_counted(host, attributor):
         host.pod_process(pid, f"pod-{pid}")
     ownership = attributor().attribute(gpu(*range(100, 170)))
     assert (len(ownership.of_device["GPU-a"]), ownership.unresolved["over_limit"]) == (64, 6)
+
+
+def test_an_answer_is_kept_only_while_the_same_processes_are_on_the_gpus(host, attributor):
+    host.pod_process(10, "solo")
+    host.pod_process(11, "web")
+    owners = attributor(sample_interval=60)
+    assert eventually(lambda: owners.attribute(gpu(10)) is owners.attribute(gpu(10)))
+    assert owners.attribute(gpu(11)).of_process == {11: Owner("ml", "web", "main")}
+    assert owners.attribute(gpu()).of_process == {}

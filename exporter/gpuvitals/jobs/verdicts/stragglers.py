@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvitals.jobs.verdicts.causes import WORDS, advice, cpu_limits
-from gpuvitals.jobs.verdicts.losses.delay import HOST_CAUSES, mean_pauses
+from gpuvitals.jobs.verdicts.losses.delay import HOST_CAUSES, usual_pauses
 from gpuvitals.jobs.verdicts.model import Cause, Verdict
 from gpuvitals.jobs.verdicts.rules import Rules
 from gpuvitals.jobs.verdicts.significance import Reference
@@ -165,11 +165,11 @@ def _loading(late: Lateness, peers: list[Member]) -> str | None:
 
 
 def _host_pause(cause: Cause) -> tuple[Cause, Rule]:
-    """A rule for a part of every step's totals. Means are compared, since pauses come in bursts."""
+    """A rule for a part of every step's totals."""
 
     def rule(late: Lateness, peers: list[Member]) -> str | None:
-        own = mean_pauses(late.member.rank.costs)
-        theirs = [mean_pauses(peer.rank.costs) for peer in peers[:_FEW_PEERS]]
+        own = usual_pauses(late.member.rank.costs)
+        theirs = [usual_pauses(peer.rank.costs) for peer in peers[:_FEW_PEERS]]
         longer = {c: max(own[c] - statistics.median(peer[c] for peer in theirs), 0) for c in own}
         explains = sum(longer.values()) >= late.seconds / 2 and longer[cause] == max(
             longer.values()

@@ -121,7 +121,9 @@ class Sampling:
             return
         self._lengths.append(length)
         self._slow_steps = self._slow_steps + 1 if length > self._slow_above else 0
-        if self._slow_steps == _SLOW_IN_A_ROW and self._may_burst(step, _EARLY_BURSTS):
+        if _SLOW_IN_A_ROW <= self._slow_steps < BURST_STEPS and self._may_burst(
+            step, _EARLY_BURSTS
+        ):
             slow = _median(list(self._lengths)[-_SLOW_IN_A_ROW:])
             self._burst(step, slow / max(_median(self._step_times), 1))
 
@@ -149,10 +151,11 @@ class Sampling:
             self.stride = max(stride, self.least_stride)
         if (change := self._change_of_pace()) and self._may_burst(step, BURSTS):
             self._burst(step, change)
-        elif self._is_time_to_look_at_lengths(step) and self._may_burst(step, _EARLY_BURSTS):
+        elif self._is_time_to_look_at_lengths(step):
+            # The limit is kept up while every step is timed too, since the stride may soon rise.
             usual, margin = _usual(self._lengths)
             self._slow_above = usual + margin
-            if self._is_uneven(usual):
+            if self._may_burst(step, _EARLY_BURSTS) and self._is_uneven(usual):
                 self._burst(step, 1)
 
     def _is_time_to_look_at_lengths(self, step: int) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpuvitals.jobs.verdicts.judge import judge
 from gpuvitals.jobs.verdicts.pace import StepStatsTracker
 from gpuvitals.jobs.verdicts.rules import Rules
-from gpuvitals.jobs.verdicts.state import GroupStep, RankState, StepRecord
+from gpuvitals.jobs.verdicts.state import GroupStep, RankState, StepCost, StepRecord
 from tests.support.rank_states import group, said, steady, stepping
 
 ALL = (0, 1, 2, 3)
@@ -38,6 +38,17 @@ def test_lateness_is_the_median_wait_of_the_others_minus_a_ranks_own(waits):
     for rank, own in enumerate(waits):
         others = statistics.median(waits[:rank] + waits[rank + 1 :])
         assert lateness[rank] == pytest.approx(max(others - own, 0))
+
+
+@pytest.mark.parametrize(("every", "cause"), [(1, "allocator"), (2, "allocator"), (6, "compute")])
+def test_a_pause_explains_the_median_steps_lateness_if_it_is_in_half_of_the_steps(every, cause):
+    def costs(pause):
+        pauses = (pause * (n % every == 1 % every) for n in range(13))
+        return tuple(StepCost(n, 200_000, 0, 0, 0, each, 0, 0, 0) for n, each in enumerate(pauses))
+
+    ranks = [replace(rank, costs=costs(0)) for rank in data_parallel(0.05, 0.002, 0.05, 0.05)]
+    ranks[1] = replace(ranks[1], costs=costs(48_000))
+    assert said(judge(ranks, 4)) == ("straggler", (1,), cause)
 
 
 def test_a_whole_slow_node_is_named():

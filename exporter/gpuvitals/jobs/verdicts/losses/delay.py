@@ -162,11 +162,15 @@ class DelayModel:
         return example._replace(length=length, excess=excess, imbalance=imbalance)
 
 
-def mean_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
-    """The seconds in a step for which each cause held one rank's host up."""
+def usual_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
+    """The seconds in a step for which each cause held one rank's host up.
+
+    That is the mean, or what a third of the steps reach if that is more. A pause on every second
+    step can make the median step late by its whole length.
+    """
     columns = zip(*(cost.measured + cost.hideable for cost in costs), strict=True)
-    means = [fmean(column) / 1e6 for column in columns] or [0.0] * len(HOST_CAUSES)
-    return dict(zip(HOST_CAUSES, means, strict=True))
+    usual = [max(fmean(each), sorted(each)[len(each) * 2 // 3]) / 1e6 for each in columns]
+    return dict(zip(HOST_CAUSES, usual or [0.0] * len(HOST_CAUSES), strict=True))
 
 
 def _explain(late: float, measured: Sequence[int], hideable: Sequence[int]) -> list[float]:

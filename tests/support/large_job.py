@@ -30,6 +30,7 @@ STEP, DELAY = 0.25, 0.048  # The late rank waits so long for its loader in each 
 _STEPS_A_SECOND, _FIRST_STEPS = 4, 24
 _PATTERNS = 16  # Of noise. Ranks that have the same one share their statistics.
 _SIGNALS = [signal.key for signal in SIGNALS]
+_ENOUGH_CPU = {"cpu_wait_seconds": 0.0071, "cpu_throttled_seconds": 0.0}
 _STACK = tuple(
     Frame(f"/opt/venv/lib/python3.12/site-packages/torch/nn/modules/module{n}.py", 1700 + n, "call")
     for n in range(24)
@@ -128,7 +129,7 @@ class LargeJob:
                 GroupState("0", self.size, steps + waits, steps, steps, pending=waits, **last),
                 GroupState("tp", self._per_node, steps, steps, steps, **in_node),
             ),
-            signals=dict.fromkeys(_SIGNALS, steps / 21) | {"cpu_wait_seconds": steps * 7e-6},
+            signals=dict.fromkeys(_SIGNALS, steps / 21) | _ENOUGH_CPU,
             joined="yes",
         )
         if self.fault == "killed" and rank == self.late:

@@ -38,7 +38,7 @@ class Recorder:
         return self.session
 
     def report(self, slot: str, read: Callable[[], int]) -> None:
-        """Has the probe's thread copy `read()` into the page's slot of that name, at each beat."""
+        """Has the probe's thread copy `read()` into the page's slot of that name at full beats."""
         self.process.signals[slot] = read
 
     def _begin(self) -> Session | None:

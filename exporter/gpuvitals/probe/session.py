@@ -116,14 +116,16 @@ class Session:
     def _run(self) -> None:
         """The thread takes the GIL from the job, so most beats do little while the job moves."""
         words, end_signals = self.page.words, self.process.end_signals
-        spent = full_at = issued = 0
+        spent = full_at = issued = steps = 0
         while not self._may_stop.acquire(timeout=HEARTBEAT_SECONDS):
             words[_HEARTBEAT_AT] = now = time.monotonic_ns()
             self.parts.call("totals", self.steps.totals.write)
+            if words[_STEPS] != steps:
+                steps, issued = words[_STEPS], self.collectives.issued_at_step_end
             if now - words[_PROGRESS_AT] >= _BEAT:
                 issued = self._note_issued(issued, now)
             is_moving = now - words[_PROGRESS_AT] < _BEAT and self._stack_at is None
-            if is_moving and now < full_at and words[_STEPS]:
+            if is_moving and now < full_at and steps:
                 self.parts.call("end_signals", end_signals.note_received, self.page)
                 continue
             full_at = now + _FULL_BEAT_EVERY
@@ -151,7 +153,7 @@ class Session:
     def _note_issued(self, before: int, now: int) -> int:
         """A new collective is progress, also on a step on which none is intercepted."""
         issued = self.parts.call("collectives", self.collectives.groups.refresh) or 0
-        if issued > max(before, self.collectives.issued_at_step_end):
+        if issued > before:
             self.page.words[Header.PROGRESS_AT] = max(now, self.page.words[Header.PROGRESS_AT])
         return issued
 

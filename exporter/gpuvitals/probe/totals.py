@@ -34,7 +34,7 @@ class TotalsWriter:
         self._unwritten: deque[tuple[int, ...]] = deque()
         self._ended_at = 0
         self._before = (0, 0, 0, 0)
-        self._writing = threading.RLock()  # A signal's handler may end a step at any moment.
+        self._writing = threading.RLock()  # A signal's handler may end the job in mid-write.
 
     def end_step(self, number: int, now: int, loader_wait: int, timed: bool) -> None:
         """This runs on every step, so it makes as few calls as it can."""
@@ -67,12 +67,16 @@ class TotalsWriter:
             self.write()
 
     def write(self) -> None:
-        """Any thread may call this."""
-        with self._writing:
+        """Any thread may call this. None waits for another, which a handler may have stopped."""
+        if not self._writing.acquire(blocking=False):
+            return
+        try:
             while self.loader_waits:
                 self._page.loader_wait.record(self.loader_waits.popleft())
             while self._unwritten:
                 self._write_step(self._unwritten.popleft())
+        finally:
+            self._writing.release()
 
     def _write_step(self, noted: tuple[int, ...]) -> None:
         number, now, loader_wait, gc, cpu_wait, compiling, paused, retries, flags, *shape = noted

@@ -57,7 +57,7 @@ class WorkWatch:
         self._process_cpu = 0
 
     def observe(self, now: int, may_hook: bool = True) -> None:
-        """Call at every heartbeat."""
+        """Call at every full heartbeat, which is every one while the job makes no progress."""
         progress_at = self._page.words[Header.PROGRESS_AT]
         if now - progress_at < _PAUSED_AFTER:
             self._usage, self._position = None, ()

@@ -19,12 +19,14 @@ from gpuvitals.jobs.efficiency.summary import summarise
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.report import MAX_BYTES as MAX_REPORT_BYTES
 from gpuvitals.jobs.peers.report import Report, has_only_plain_text, printable_copy
+from gpuvitals.jobs.verdicts.causes import is_held_by_quota
 from gpuvitals.jobs.verdicts.state import GroupState, RankState
 
 KEY = "relayed"
 MAX_BYTES = 8 << 20
 _MAX_ENTRIES = 256
 _NOTABLE_CPU_WAIT = 0.01  # Of the time.
+_AFFINITY = "cpu_affinity_cpus"
 _ENTRY = json.Decoder(MemberReport)
 _FIELDS: list[tuple[str, Any, Any]] = [
     *((key, Any, UNSET) for key in ("version", "job_id", "attempt", *Report.__struct_fields__)),
@@ -79,10 +81,14 @@ def _sharing_stacks(member: MemberReport) -> MemberReport:
 
 def _summarised(member: MemberReport) -> MemberReport:
     """A verdict quotes a rank's own signals only if it lacks CPU, so the others share one set."""
-    alike = [rank for rank in member.ranks or () if not _waits_for_cpu(rank)]
+    calm = [rank for rank in member.ranks or () if not _waits_for_cpu(rank)]
+    cpus = calm[0].signals.get(_AFFINITY) if calm else None
+    alike = [rank for rank in calm if rank.signals.get(_AFFINITY) == cpus]
     signals = summarise([rank.signals for rank in alike]) if alike else None
     if signals is None:
         return member
+    if cpus is not None:  # A rank that is short of CPU in bursts is quoted between them too.
+        signals = {**signals, _AFFINITY: cpus}
     numbers = frozenset(rank.rank for rank in alike)
     ranks = (replace(r, signals={}) if r.rank in numbers else r for r in member.ranks or ())
     return replace(member, ranks=tuple(ranks), summarised=numbers, signals=signals)
@@ -91,7 +97,7 @@ def _summarised(member: MemberReport) -> MemberReport:
 def _waits_for_cpu(rank: RankState) -> bool:
     waited, trained = (rank.signals.get(f"{key}_seconds", 0.0) for key in ("cpu_wait", "training"))
     lately = any(cost.cpu > _NOTABLE_CPU_WAIT * cost.duration for cost in rank.costs)
-    return lately or waited > _NOTABLE_CPU_WAIT * trained
+    return lately or is_held_by_quota(rank) or waited > _NOTABLE_CPU_WAIT * trained
 
 
 def _filled_in(member: MemberReport) -> MemberReport:

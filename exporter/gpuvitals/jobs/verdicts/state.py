@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from gpuvitals.probe.formats.layout import MAX_GROUPS, MAX_SIGNALS, MAX_STEP_SHAPES
 
 MAX_FRAMES = 64
-MAX_WAITS = 24
+MAX_WAITS = 24  # When packed, so many just fit the longest text that a peer may send.
 MAX_LINK_FAULTS = 4
 MAX_COSTS = 128
 UNTIMED = -1

@@ -20,6 +20,7 @@ from gpuvitals.jobs.peers import relayed, sections
 from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.signals import SIGNALS
+from gpuvitals.jobs.verdicts.causes import cpu_limits
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
 from gpuvitals.jobs.verdicts.state import Frame, RankState, Spread, StepStats
 from gpuvitals.probe.formats import roster
@@ -213,6 +214,7 @@ def test_the_jobs_figures_are_the_same_from_summaries(seed):
     for now in range(1, 5):
         totals = [{key: value + dice.random() for key, value in t.items()} for t in totals]
         fixed = {"first_step_seconds": 1.0, "data_parallel_size": 6.0, "cpu_wait_seconds": 0.0}
+        fixed |= {"cpu_throttled_seconds": 0.0, "cpu_affinity_cpus": 8.0}
         ranks = [RankState(n, steps=now, signals=t | fixed) for n, t in enumerate(totals)]
         ranks[5].signals["cpu_wait_seconds"] = 9.0
         heard = through_a_relay(ranks)
@@ -224,6 +226,16 @@ def test_the_jobs_figures_are_the_same_from_summaries(seed):
     assert heard[5].signals == ranks[5].signals
     assert direct["samples_per_second"] > 0
     assert summed == {key: pytest.approx(value) for key, value in direct.items()}
+
+
+def test_the_evidence_about_cpus_is_the_same_between_bursts_late_in_a_job():
+    usual = dict.fromkeys((signal.key for signal in SIGNALS), 36_000.0)
+    usual |= {"cpu_wait_seconds": 20.0, "cpu_throttled_seconds": 0.0, "cpu_affinity_cpus": 64.0}
+    own = ({}, {"cpu_throttled_seconds": 20.0, "cpu_quota_cpus": 2.0}, {"cpu_affinity_cpus": 1}, {})
+    ranks = [RankState(rank, signals=usual | each) for rank, each in enumerate(own)]
+    heard = through_a_relay(ranks)
+    assert heard[0].signals is heard[3].signals
+    assert list(cpu_limits(heard)) == list(cpu_limits(ranks))
 
 
 def test_waits_that_cannot_be_packed_or_unpacked_cost_nothing_else():

@@ -165,11 +165,11 @@ class DelayModel:
 def usual_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
     """The seconds in a step for which each cause held one rank's host up.
 
-    That is the mean, or what a third of the steps reach if that is more. A pause on every second
-    step can make the median step late by its whole length.
+    That is the mean, or what over a third of the steps reach if that is more. A pause on every
+    second step can make the median step late by its whole length.
     """
     columns = zip(*(cost.measured + cost.hideable for cost in costs), strict=True)
-    usual = [max(fmean(each), sorted(each)[len(each) * 2 // 3]) / 1e6 for each in columns]
+    usual = [max(fmean(each), sorted(each)[(len(each) - 1) * 2 // 3]) / 1e6 for each in columns]
     return dict(zip(HOST_CAUSES, usual or [0.0] * len(HOST_CAUSES), strict=True))
 
 

@@ -75,17 +75,6 @@ class PcieWatch:
         seen = pci, [_link_readings(device) for device in devices]
         if seen == self._sound:  # Links are read less often than GPUs are sampled.
             return []
-        found = self._judge(pci, devices, names, now)
-        self._sound = None if found or self.suspect else seen
-        return found
-
-    def _judge(
-        self,
-        pci: Mapping[str, PciDevice],
-        devices: Sequence[Device],
-        names: Mapping[str, str],
-        now: float,
-    ) -> list[PcieFinding]:
         self.suspect = False
         gpus = {device.pci_bus_id: device for device in devices if device.pci_bus_id}
         found = []
@@ -107,6 +96,7 @@ class PcieWatch:
                 concerned = tuple(each.pci_bus_id for each in behind if each.pci_bus_id in gpus)
                 network = any(each.kind == NIC for each in behind)
                 found += [PcieFinding(*pair, concerned, network) for pair in pairs]
+        self._sound = None if found or self.suspect else seen
         return found
 
     def _observe_link(self, place: PciDevice, gpu: Device | None, now: float) -> None:

@@ -55,7 +55,7 @@ class Parts:
             return None
 
     def absorb(self, part: str, error: Exception) -> None:
-        """The hooks of every step catch their own errors for this, since `call` costs 5 µs cold."""
+        """The hooks of every step catch their own errors for this, to save going through `call`."""
         if _from_a_signal_handler(error):  # Such as the job's own notice of preemption.
             del error  # Its traceback holds this frame, and a cycle would keep the job's alive.
             raise

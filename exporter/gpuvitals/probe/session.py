@@ -35,7 +35,7 @@ _STALLED_AFTER = 500_000_000
 _STACK_EVERY = 1_000_000_000
 _BEAT = int(HEARTBEAT_SECONDS * 1e9)
 _FULL_BEAT_EVERY = 900_000_000  # While the job makes progress. Otherwise every beat is full.
-_OWN_COST, _HEARTBEAT_AT = int(Header.OWN_COST), int(Header.HEARTBEAT_AT)
+_OWN_COST = int(Header.OWN_COST)
 _PROGRESS_AT, _STEPS = int(Header.PROGRESS_AT), int(Header.STEPS)
 
 
@@ -118,7 +118,8 @@ class Session:
         words, end_signals = self.page.words, self.process.end_signals
         spent = full_at = issued = steps = 0
         while not self._may_stop.acquire(timeout=HEARTBEAT_SECONDS):
-            words[_HEARTBEAT_AT] = now = time.monotonic_ns()
+            now = time.monotonic_ns()
+            self.page.heartbeat(now)
             self.parts.call("totals", self.steps.totals.write)
             if words[_STEPS] != steps:
                 steps, issued = words[_STEPS], self.collectives.issued_at_step_end

@@ -87,7 +87,7 @@ class PcieMeter:
         self._outcome, self._shown = [], NO_VALUE_YET
 
     def _start(self, handle: object) -> None:
-        """A `threading.Thread` waits until it runs, and costs more than all the rest of a pass."""
+        """A `threading.Thread` would make the pass wait until it runs."""
         self._is_measuring = True
         try:
             start_new_thread(self._measure, (handle, self._outcome))

@@ -7,14 +7,13 @@ use only means, and the most that any rank has, so they come out the same.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from operator import add, itemgetter
 from statistics import fmean
 
 from gpuvitals.jobs.efficiency.model import StepParts
-from gpuvitals.jobs.verdicts.state import RankState
-
-Signals = Mapping[str, float]
+from gpuvitals.jobs.verdicts.state import RankState, Signals
 
 # Where ranks do different things at one time, the first of these counts.
 ACTIVITIES = ("compile", "checkpoint", "evaluation", "startup", "training")
@@ -23,6 +22,7 @@ PARTS, UNITS = StepParts.__struct_fields__, ("samples", "tokens")
 FIRST_STEP, REPLICAS = "first_step_seconds", "data_parallel_size"
 _AVERAGED = (*(f"{part}_seconds" for part in PARTS), *UNITS)
 _NEEDED = frozenset((*ACTIVITY_KEYS, FIRST_STEP))
+_figures = itemgetter(*ACTIVITY_KEYS)
 
 
 def summarise(signals: Sequence[Signals]) -> Signals | None:
@@ -33,12 +33,21 @@ def summarise(signals: Sequence[Signals]) -> Signals | None:
     )
     if not (is_alike and first.keys() >= _NEEDED):
         return None
-    sums = [accumulate([max(each[key], 0.0) for key in ACTIVITY_KEYS]) for each in signals]
-    most = [0.0, *map(max, zip(*sums, strict=True))]
+    most = [0.0, *most_seconds_through(signals)]
     summary = {key: b - a for key, (a, b) in zip(ACTIVITY_KEYS, pairwise(most), strict=True)}
     summary[FIRST_STEP] = most[-1] - max(map(seconds_since_first_step, signals))
     summary |= {key: fmean(each[key] for each in signals) for key in _AVERAGED if key in first}
     return summary | ({REPLICAS: first[REPLICAS]} if REPLICAS in first else {})
+
+
+def most_seconds_through(signals: Iterable[Signals]) -> list[float]:
+    """For each activity, the most that any rank has spent in it and in those before it."""
+    rows = list(map(_figures, signals))
+    sums, most = [0.0] * len(rows), []
+    for column in zip(*rows, strict=True):
+        sums = list(map(add, sums, [seconds if seconds > 0 else 0.0 for seconds in column]))
+        most.append(max(sums))
+    return most
 
 
 def distinct(ranks: Sequence[RankState]) -> list[tuple[Signals, int]]:

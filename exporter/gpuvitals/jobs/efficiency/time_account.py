@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import add, itemgetter, sub
+from operator import sub
 
 from gpuvitals.jobs.efficiency.model import TimeSeconds
-from gpuvitals.jobs.efficiency.summary import ACTIVITIES, ACTIVITY_KEYS, distinct
+from gpuvitals.jobs.efficiency.summary import (
+    ACTIVITIES,
+    ACTIVITY_KEYS,
+    distinct,
+    most_seconds_through,
+)
 from gpuvitals.jobs.verdicts.state import RankState
 
-_KEY_SET, _figures = frozenset(ACTIVITY_KEYS), itemgetter(*ACTIVITY_KEYS)
+_KEY_SET = frozenset(ACTIVITY_KEYS)
 _MOST_SECONDS = 1e9
 _WAIT_FOR_THE_DEAD = 5.0  # Survivors that stand still for so long are hung.
 
@@ -44,11 +49,8 @@ class TimeAccount:
         return TimeSeconds(**self._seconds) if self._is_known else None
 
     def _count(self, ranks: Sequence[RankState], state: str) -> None:
-        rows = [_figures(signals) for signals, _ in distinct(ranks)]
-        sums, most = [0.0] * len(rows), []
-        for column in zip(*rows, strict=True):
-            sums = list(map(add, sums, [seconds if seconds > 0 else 0.0 for seconds in column]))
-            most.append(min(max(sums), _MOST_SECONDS))
+        through = most_seconds_through(signals for signals, _ in distinct(ranks))
+        most = [min(seconds, _MOST_SECONDS) for seconds in through]
         live = [rank for rank in ranks if not rank.ended]
         wall, idle = most[-1], min((rank.idle_seconds for rank in live), default=0.0)
         if state == "failed" and idle > _WAIT_FOR_THE_DEAD:

@@ -124,7 +124,7 @@ def _with_groups(ranks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 def has_only_plain_text(text: bytes) -> bool:
     """Whether the JSON's strings all have at most 256 printable ASCII characters, and no escape."""
     is_plain = text.isascii() and b"\\" not in text and b"\x7f" not in text
-    may_be_long = b"x" * 257 in text.translate(_ONLY_QUOTES)  # This is five times as quick.
+    may_be_long = b"x" * 257 in text.translate(_ONLY_QUOTES)  # It spares most texts the search.
     return is_plain and not (may_be_long and _LONG_TEXT.search(text))
 
 

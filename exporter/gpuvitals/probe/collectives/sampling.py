@@ -121,9 +121,8 @@ class Sampling:
             return
         self._lengths.append(length)
         self._slow_steps = self._slow_steps + 1 if length > self._slow_above else 0
-        if _SLOW_IN_A_ROW <= self._slow_steps < BURST_STEPS and self._may_burst(
-            step, _EARLY_BURSTS
-        ):
+        has_just_slowed = _SLOW_IN_A_ROW <= self._slow_steps < BURST_STEPS
+        if has_just_slowed and self._may_burst(step, _EARLY_BURSTS):
             slow = _median(list(self._lengths)[-_SLOW_IN_A_ROW:])
             self._burst(step, slow / max(_median(self._step_times), 1))
 

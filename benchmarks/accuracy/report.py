@@ -3,7 +3,7 @@
 import statistics
 
 from benchmarks.accuracy.scenarios import MANY_COLLECTIVES, NOT_DRAWN
-from benchmarks.accuracy.score import STRAGGLER_LIMIT, outcome
+from benchmarks.accuracy.score import STRAGGLER_LIMIT, outcome, prompt_limit
 
 RIGHT_SHARE = 0.95
 LATENESS_TOLERANCE = 0.15
@@ -35,8 +35,13 @@ def report(recordings, every_run=False):
     loads = [recording.load for recording in recordings]
     yield f"load average: median {statistics.median(loads):.1f}, highest {max(loads):.1f}"
     for o in outcomes:
-        if every_run or not o.right or abs(o.lateness_error or 0) > LATENESS_TOLERANCE:
+        is_off = abs(o.lateness_error or 0) > LATENESS_TOLERANCE
+        if every_run or not o.right or is_off or _is_named_late(o):
             yield _describe(o)
+
+
+def _is_named_late(o):
+    return o.step_seconds is not None and o.delay > prompt_limit(o.step_seconds)
 
 
 def _family(plan):
@@ -78,6 +83,10 @@ def _targets(outcomes):
             f"lateness within {LATENESS_TOLERANCE:.0%} of the truth for {close} of {len(errors)} "
             f"named ranks (median error {statistics.median(errors):.1%}, worst {max(errors):.1%})",
         )
+    if steady := [o for o in outcomes if o.step_seconds is not None]:
+        prompt = sum(not _is_named_late(o) for o in steady)
+        text = f"a steady straggler within 5 s or 10 steps in {prompt} of {len(steady)} runs"
+        yield line(prompt == len(steady), text)
     false = sum(bool(o.false) for o in outcomes)
     yield line(not false, f"a false verdict in {false} of {len(outcomes)} runs")
     if many := [o for o in outcomes if o.scenario.layout == MANY_COLLECTIVES]:
@@ -95,6 +104,8 @@ def _describe(o):
     facts = ["right" if o.right else "WRONG"]
     if o.delay is not None:
         facts.append(f"named after {o.delay:.1f} s")
+    if o.step_seconds is not None:
+        facts.append(f"which is {o.delay / o.step_seconds:.1f} steps")
     if o.true_lateness is not None:
         facts.append(f"truly {1000 * o.true_lateness:.0f} ms late")
     if o.lateness_error is not None:

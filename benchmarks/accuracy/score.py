@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     lateness: float | None  # the median that was reported while the rank was named
     true_lateness: float | None
     last: Verdict | None
+    step_seconds: float | None = None  # while the rank was named
 
     @property
     def lateness_error(self):
@@ -75,7 +76,7 @@ def outcome(recording):
         right = right and last is not None and last.state == "finished"
     elif "failed" in due:
         right = right and ended and last.state == "failed"
-    delay = lateness = None
+    delay = lateness = step = None
     if named:
         delay = named[0].at - onset
         if plan.state == "hung":
@@ -84,7 +85,18 @@ def outcome(recording):
             right = right and delay <= STRAGGLER_LIMIT
             if named[0].verdict.ranks:
                 lateness = statistics.median(sample.lateness[plan.rank] for sample in named)
-    return Outcome(plan, right, delay, list(false.values()), lateness, true_lateness, last)
+                step = _step_seconds(plan, [sample for sample in samples if sample.at >= onset])
+    return Outcome(plan, right, delay, list(false.values()), lateness, true_lateness, last, step)
+
+
+def prompt_limit(step_seconds):
+    """A steady straggler is to be named within 5 s or 10 steps, whichever is longer."""
+    return max(5, 10 * step_seconds)
+
+
+def _step_seconds(plan, samples):
+    steps = (step for sample in samples for step in sample.job.totals[plan.rank] or ())
+    return statistics.median(step.duration for step in steps) / 1e9
 
 
 def _due_states(plan):

@@ -72,6 +72,10 @@ def loss_scenario(seed, backend):
     step, lead = draw.uniform(0.15, 0.25), 0
     if kind in ("starved_alone", "allocator", "hidden_loader"):
         layout = "alone" if world_size == 1 else "ddp"
+    if (backend, layout) == ("gloo", "fsdp2") and kind != "heavy_stage":
+        # These ranks all want a CPU at once. With more ranks than cores, even the paired run would
+        # lose time to that, and would be no truth for a job without a fault.
+        world_size = 2
     if kind in ("allocator", "hidden_loader"):
         lead = 2  # Work on the host then passes while the GPU is busy.
     elif kind in ("imbalance", "slowdown") and backend == "nccl":

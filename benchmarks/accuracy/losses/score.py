@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from benchmarks.accuracy.losses.scenarios import KINDS, SECOND_CAUSES, LossScenario
+from benchmarks.accuracy.score import prompt_limit
 
 LARGE_LOSS, SMALL_LOSS, TOLERANCE = 0.2, 0.05, 0.05
 _FAULT_STATES = ("straggler", "slow", "hung", "failed")
-_PROMPT_SECONDS, _PROMPT_STEPS = 5, 10
 _LAST_SAMPLES = 5
 
 
@@ -95,8 +95,7 @@ def report(recordings, every_run=False):
 
 
 def _is_prompt(run):
-    limit = max(_PROMPT_SECONDS, _PROMPT_STEPS * run.step_seconds)
-    return run.delay is not None and run.delay <= limit
+    return run.delay is not None and run.delay <= prompt_limit(run.step_seconds)
 
 
 def _describe(run):

@@ -80,7 +80,8 @@ DROPPED = counter(
 LATENESS = gauge(
     "gpuvitals_rank_lateness_seconds",
     "How much less than its peers the rank waits in collectives each step, in the process group "
-    "where that is most: the time that it keeps them waiting.",
+    "where that is most: the time that it keeps them waiting. For a straggler that is late only "
+    "on some steps, its mean delay.",
     ("job_id", "rank"),
 )
 SEQUENCE = gauge(

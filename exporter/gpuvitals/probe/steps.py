@@ -103,8 +103,10 @@ class Steps:
             return
         # A step that raised has left the depth too high; only the stack can tell.
         self._depth = self._depth + 1 if self._depth and _optimizer_steps_on_stack() > 1 else 1
-        if self._backward_pass() < 0:  # Otherwise this may be autograd's thread.
-            self._process.training_thread = threading.get_ident()
+        thread = threading.get_ident()
+        # Inside a backward pass, this may be autograd's thread.
+        if thread != self._process.training_thread and self._backward_pass() < 0:
+            self._process.training_thread = thread
         self._words[_PHASE_SINCE], self._words[_PHASE] = monotonic_ns(), _OPTIMIZER
 
     def optimizer_finished(self, optimizer: int) -> None:

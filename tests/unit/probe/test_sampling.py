@@ -59,7 +59,7 @@ def test_the_stride_follows_what_timing_costs_this_rank():
 
 def test_long_steps_and_short_runs_are_all_timed():
     assert len(timed_steps(10, 1000)) == 1024
-    assert timed_steps(2, 50, 100) == [*range(1, 65), *chosen(65, 101, 16)]
+    assert timed_steps(2, 50, 100) == [*range(1, 65), *chosen(65, 101, 32)]
 
 
 @pytest.mark.parametrize("period", [2, 4, 5, 8, 10, 16, 100])
@@ -86,8 +86,14 @@ def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     timed = timed_steps(500, lambda step: 300 if onset <= step < 400 else 250, 500)
     for change in (onset, 400):
         assert sum(change <= step < change + 24 for step in timed) >= 12
-    assert set(range(onset + 3, onset + 15)) <= set(timed)
+    assert set(range(onset + 2, onset + 14)) <= set(timed)
     assert sum(step > 40 for step in timed) < 2 * 12 + 6
+
+
+@pytest.mark.parametrize(("milliseconds", "bursts"), [(120, False), (400, True)])
+def test_two_slow_steps_start_a_burst_only_if_they_are_long(milliseconds, bursts):
+    timed = timed_steps(500, lambda step: milliseconds * (1.3 if step in (131, 132) else 1), 160)
+    assert (set(range(133, 145)) <= set(timed)) == bursts
 
 
 @pytest.mark.parametrize("onset", range(60, 76))

@@ -15,7 +15,7 @@ from gpuvitals.jobs.verdicts.model import Judgement, Verdict
 from gpuvitals.jobs.verdicts.pauses import OtherRanks, known_pause
 from gpuvitals.jobs.verdicts.places import with_place
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
-from gpuvitals.jobs.verdicts.slow import largest_loss
+from gpuvitals.jobs.verdicts.slow import largest_loss, mean_delays
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.stepless import steps_not_found
@@ -104,7 +104,10 @@ def _judge(
         )
         is_starting = previous is None or previous.state == "starting"
         verdict = Verdict("starting" if is_starting else "unknown", summary)
-    return Judgement(verdict, {rank: late.seconds for rank, late in lateness.items()})
+    seconds = {rank: late.seconds for rank, late in lateness.items()}
+    for rank, delay in mean_delays(verdict, losses.found).items():
+        seconds[rank] = max(seconds.get(rank, 0.0), delay)
+    return Judgement(verdict, seconds)
 
 
 def _idle_verdict(live: Sequence[RankState], world_size: int) -> Verdict | None:

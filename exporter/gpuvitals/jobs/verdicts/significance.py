@@ -14,6 +14,8 @@ from gpuvitals.probe.collectives.sampling import BURST_STEPS
 _PEERS = 7  # Of a large group, so many stand for the rest.
 _FEWEST_STEPS = 6  # Nodes are sampled at different moments, so their windows differ a little.
 _LEAST_OF_MEDIAN = 0.75  # By chance, a whole burst stays above this share under once in a million.
+_STEPS_AFTER_JUMP = (5, 6, 7)  # The first is enough to move a window's median.
+_JUMP_OVER_NOISE = 8
 
 
 class Reference:
@@ -43,7 +45,12 @@ class Reference:
         # A peer that times fewer steps shares some from before our window. And a whole burst may
         # be the last timing for long, so two disturbed steps in it must not hide a straggler.
         burst = gaps[-BURST_STEPS:]
-        return self._is_steady(gaps[-own.steps :]) or self._is_steady(burst) or _has_floor(burst)
+        return (
+            self._is_steady(gaps[-own.steps :])
+            or self._is_steady(burst)
+            or (len(burst) == BURST_STEPS and _has_floor(burst))
+            or any(_has_jumped(gaps[:-n][-BURST_STEPS:], gaps[-n:]) for n in _STEPS_AFTER_JUMP)
+        )
 
     def _is_steady(self, gaps: list[float]) -> bool:
         if len(gaps) < _FEWEST_STEPS:
@@ -69,4 +76,12 @@ class Reference:
 
 def _has_floor(gaps: list[float]) -> bool:
     """A busy host makes a late rank later still, which widens the spread only upwards."""
-    return len(gaps) == BURST_STEPS and min(gaps) > _LEAST_OF_MEDIAN * statistics.median(gaps) > 0
+    return min(gaps) > _LEAST_OF_MEDIAN * statistics.median(gaps) > 0
+
+
+def _has_jumped(before: list[float], after: list[float]) -> bool:
+    """A rank that kept exact pace with its peers needs fewer steps to show that it has stopped."""
+    if len(before) < _FEWEST_STEPS or not _has_floor(after):
+        return False
+    low, median, high = spread(before)
+    return min(after) - median > _JUMP_OVER_NOISE * (high - low)

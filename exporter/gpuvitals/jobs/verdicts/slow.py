@@ -61,6 +61,18 @@ def largest_loss(
     return verdict
 
 
+def mean_delays(verdict: Verdict, losses: Sequence[CurrentLoss]) -> dict[int, float]:
+    """By rank, what a straggler that only the totals name adds to a step. Medians may miss it."""
+    if verdict.state != "straggler" or verdict.group is not None:
+        return {}
+    return {
+        rank: loss.ratio * loss.seconds / loss.steps / len(verdict.ranks)
+        for loss in losses
+        if loss.cause == verdict.cause and _is_on_culprit(verdict, loss)
+        for rank in verdict.ranks
+    }
+
+
 def _outweighs(loss: CurrentLoss, steady: Verdict) -> bool:
     is_same = loss.cause == steady.cause and _is_on_culprit(steady, loss)
     return is_same and loss.ratio > _HEAD_START * (steady.lost_ratio or 0.0)

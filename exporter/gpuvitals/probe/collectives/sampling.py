@@ -17,6 +17,7 @@ from collections.abc import Collection, Iterable
 # Of the step time. The probe's own measure misses what it does to the job's caches, about a third
 # of the cost, so this comes to 0.1%. Bursts add at most three quarters of it.
 BUDGET = 0.0007
+_SHORT_STEP = 100_000_000  # The hooks of every step cost it more, so it gets half the budget.
 MAX_STRIDE = 4096
 REVIEW_EVERY = 4  # Steps.
 
@@ -31,6 +32,7 @@ _CHANGE_OVER_NOISE = 4
 # start only so many of a period's bursts.
 _EARLY_BURSTS = 4
 _SLOW_IN_A_ROW = 3
+_SLOW_FOR = 500_000_000  # Two slow steps are enough if they take so long, since noise is shorter.
 _LONG_STEP = 1.2  # Times the median.
 _UNEVEN_SHARE = 0.08  # Of the time, spent in long steps beyond the median.
 _KEPT_STEPS = 48
@@ -45,8 +47,9 @@ _FIXED_PART = 8
 
 
 def stride_for(price: float, step_nanoseconds: float) -> int:
+    allowance = BUDGET * step_nanoseconds / (2 if step_nanoseconds < _SHORT_STEP else 1)
     stride = 1
-    while stride < MAX_STRIDE and price > BUDGET * step_nanoseconds * stride:
+    while stride < MAX_STRIDE and price > allowance * stride:
         stride *= 2
     return stride
 
@@ -85,7 +88,7 @@ class Sampling:
         self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
         self._lengths: deque[int] = deque(maxlen=_KEPT_STEPS)  # Of single steps.
         self._slow_above = float("inf")
-        self._slow_steps = self._last_end = 0
+        self._slow_steps = self._last_end = self._quiet_until = 0
         self._plan = (0, 0)  # A stride, and the next step that it chooses.
         self._burst_until = BURST_STEPS
         self._bursts: deque[int] = deque(maxlen=BURSTS)  # The steps at which they began.
@@ -93,14 +96,13 @@ class Sampling:
     def times(self, step: int, collectives_so_far: int, now: int, spent_so_far: int) -> bool:
         """Call at the start of every step, with the nanoseconds that timing has cost."""
         length, self._last_end = now - self._last_end, now
+        if step < self._quiet_until and length <= self._slow_above:  # Most steps end here.
+            self._lengths.append(length)
+            return False
         if self._reviewed is None:  # The first step holds the set-up, and says little.
             self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
         else:
-            if step <= self._burst_until + 1 or length > self._slow_above:
-                self._note_length(step, length)
-            else:  # The usual case, with no call in it.
-                self._lengths.append(length)
-                self._slow_steps = 0
+            self._note_length(step, length)
             if step % REVIEW_EVERY == 1:
                 steps, collectives, then, spent = self._reviewed
                 self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
@@ -110,6 +112,9 @@ class Sampling:
             self._plan = (self.stride, _next_chosen(step, self.stride))
         timed = step <= self._burst_until or step == self._plan[1]
         self._timed_steps += timed
+        is_calm = step > self._burst_until and not self._slow_steps
+        next_review = step + REVIEW_EVERY - (step - 1) % REVIEW_EVERY
+        self._quiet_until = min(next_review, self._plan[1]) if is_calm else 0
         return timed
 
     def _follows_a_burst(self, step: int) -> bool:
@@ -120,10 +125,13 @@ class Sampling:
         if self._follows_a_burst(step):
             return
         self._lengths.append(length)
-        self._slow_steps = self._slow_steps + 1 if length > self._slow_above else 0
-        has_just_slowed = _SLOW_IN_A_ROW <= self._slow_steps < BURST_STEPS
-        if has_just_slowed and self._may_burst(step, _EARLY_BURSTS):
-            slow = _median(list(self._lengths)[-_SLOW_IN_A_ROW:])
+        if length <= self._slow_above:
+            self._slow_steps = 0
+            return
+        self._slow_steps += 1
+        needed = 2 if 2 * self._slow_above >= _SLOW_FOR else _SLOW_IN_A_ROW
+        if needed <= self._slow_steps < BURST_STEPS and self._may_burst(step, _EARLY_BURSTS):
+            slow = _median(list(self._lengths)[-needed:])
             self._burst(step, slow / max(_median(self._step_times), 1))
 
     def _burst(self, step: int, change: float) -> None:

@@ -1,4 +1,4 @@
-"""The probe's CUDA work: once a second, between steps, on the training thread."""
+"""The probe's CUDA work: every two seconds, between steps, on the training thread."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .captures import CaptureGuard
 if TYPE_CHECKING:
     from .cupti import Cupti
 
-READ_EVERY = 1_000_000_000
+READ_EVERY = 2_000_000_000
 # After the allocator has retried, its statistics are read at the end of so many steps, to tell
 # which of them pay for it.
 _STEPS_AFTER_RETRY = 256
@@ -30,9 +30,9 @@ def launch_method() -> str:
 
 
 def _next_read(now: int) -> int:
-    """On the wall clock's second, so that all ranks pay in one step and not each in its own."""
+    """By the wall clock, so that all ranks pay in one step and not each in its own."""
     wall = now + time.time_ns() - time.monotonic_ns()
-    return now + READ_EVERY - wall % (min(READ_EVERY, 1_000_000_000) or 1)
+    return now + READ_EVERY - wall % (READ_EVERY or 1)
 
 
 class CudaWatch:
@@ -78,12 +78,12 @@ class CudaWatch:
         was_reading = self._steps_to_read > 0
         if retries > 0:
             self._steps_to_read = _STEPS_AFTER_RETRY
-        # The first ones may belong to any step of the last second.
+        # The first ones may belong to any step since the last reading.
         return max(retries, 0) if was_reading or not retries else UNKNOWN
 
     def _read(self, now: int) -> None:
         if not self._cuda.is_initialized():
-            self._next_read = now + READ_EVERY
+            self._next_read = now + READ_EVERY // 2
             return
         # Asking torch about the current stream would create a context if there were none.
         current = self._guard.driver.current_context()

@@ -11,6 +11,7 @@ from gpuvitals.jobs.verdicts.losses.delay import DelayModel
 from gpuvitals.jobs.verdicts.losses.slices import Slicer
 from gpuvitals.jobs.verdicts.model import Loss
 from gpuvitals.jobs.verdicts.state import UNTIMED, CostFlag, RankState, StepCost
+from tests.support import simulated_job
 from tests.support.simulated_job import TRANSFER, WORK, Extra, SimulatedJob
 
 STEP = WORK + TRANSFER
@@ -161,6 +162,29 @@ def test_bursts_are_told_by_their_total_even_if_every_step_is_a_little_late():
 
     for verdict in SimulatedJob(stride=1).run(60, bursts)[20:]:
         assert verdict.summary.startswith("rank 1 costs the job ")
+
+
+@pytest.mark.parametrize("onset", range(200, 208))
+@pytest.mark.parametrize("late", [0.06, 0.3, 0.8])
+def test_a_straggler_with_long_steps_is_named_within_ten_of_them(onset, late, monkeypatch):
+    monkeypatch.setattr(simulated_job, "WORK", 0.49 - late if late < 0.2 else 0.3)
+    job = SimulatedJob(stride=32)
+    while job.step < onset:
+        job.run(0.001)
+    began, step = job.now, simulated_job.WORK + TRANSFER + late
+    while job.views[-1].verdict.state != "straggler":
+        job.run(0.001, lambda step, rank: Extra(work=late * (rank == 2)))
+    assert said(job.views[-1].verdict) == ("straggler", "compute", (2,))
+    # This job is sampled as a step ends, and a real one up to a step later.
+    assert job.now - began <= max(5, 10 * step) - step
+
+
+def test_a_rank_that_only_the_totals_name_has_its_mean_delay_as_its_lateness():
+    job = SimulatedJob(stride=1)
+    job.run(60, lambda step, rank: rank == 1 and Extra(loader=0.5 * (step % 5 == 0)))
+    view = job.views[-1]
+    assert said(view.verdict) == ("straggler", "dataloader", (1,))
+    assert view.lateness == pytest.approx({0: 0, 1: 0.1, 2: 0, 3: 0}, abs=0.012)
 
 
 def test_a_rank_that_is_late_in_most_steps_costs_its_total_and_not_its_median():

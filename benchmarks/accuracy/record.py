@@ -147,7 +147,8 @@ def _watch(plan, ledger, pages):
         time.sleep(max(next_sample - time.monotonic(), 0))
         next_sample += Settings.sample_interval
         after_end += ledger.ended
-        monitor.sample(())
+        if not monitor.is_calm():  # This is so in an exporter that nobody asks.
+            monitor.sample(())
         if isinstance(plan, LossScenario):
             if ledger.injected_at and time.monotonic() > ledger.injected_at + FAULT_SECONDS:
                 break

@@ -26,6 +26,7 @@ class Shape:
     ranks: int = 0
     groups: int = 1
     step_seconds: float = STEP_SECONDS
+    stride: int = 1
     mig_instances: int = 0
     websockets: int = 0
     kubelet: bool = False
@@ -36,7 +37,8 @@ class Shape:
 SHAPES = {
     "plain": Shape(),
     "kubelet": Shape(kubelet=True),
-    "ranks": Shape(ranks=8),
+    "ranks": Shape(ranks=8, stride=16),  # Real DDP jobs with such steps choose this stride.
+    "all-timed": Shape(ranks=8),
     "delays": Shape(driver_delays=True),
     "idle": Shape(processes=0, board="h100"),
 }
@@ -63,7 +65,7 @@ class Node(ExitStack):
         uuids = [gpu.uuid for gpu in self.standin.gpus]
         pages = isolated_env(self.folder)["GPUVITALS_PAGE_DIR"]
         for number in range(shape.ranks // GPUS):
-            job = Job(pages, f"job-{number}", uuids, shape.groups, shape.step_seconds)
+            job = Job(pages, f"job-{number}", uuids, shape.groups, shape.step_seconds, shape.stride)
             self.callback(job.finish)
         for gpu in range(GPUS):
             self._fill(gpu, instances=min(max(shape.mig_instances - 7 * gpu, 0), 7))

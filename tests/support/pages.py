@@ -109,6 +109,9 @@ class Bench:
         self.clock.advance(after)
         return self._monitor.sample(self.devices)
 
+    def is_calm(self):
+        return self._monitor.is_calm()
+
     def only_rank(self, after=1):
         (job,) = self.sample(after).jobs
         (rank,) = job.ranks

@@ -76,6 +76,9 @@ class SimulatedJobMonitor:
                 self._sample_at(self._job, Moment(now.monotonic - ago, now.unix - ago), devices)
         return self._sample_at(self._job, now, devices)
 
+    def is_calm(self) -> bool:
+        return False  # Its ranks move only when they are sampled.
+
     def watch_of(self, job_id: str) -> JobWatch | None:
         return self._monitor.watch_of(job_id)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from gpuvitals.jobs import progress
+from gpuvitals.jobs.calm import CalmCheck, may_rest
 from gpuvitals.jobs.cuda_memory import newest_trusted
 from gpuvitals.jobs.grouping import Claim, Grouping, group_into_jobs
 from gpuvitals.jobs.model import Job, Rank, Training
@@ -46,6 +47,7 @@ class JobBuilder:
         self._node = "" if simulated else printable(os.environ.get("NODE_NAME", ""), 253)
         self._trackers: dict[FileId, RankTracker] = {}
         self._conflicts: set[FileId] = set()
+        self._calm_checks: list[CalmCheck] | None = None  # None unless every job was calm.
         self.coordinator = Coordinator(settings, lambda: clock().monotonic)
 
     def build(self, devices: Sequence[Device], node: Node | None, now: Moment) -> Training:
@@ -60,6 +62,14 @@ class JobBuilder:
         }
         # A job that ended while no exporter ran is judged once, for its report, before it goes.
         jobs = self._jobs(members, devices, node, gpus, now)
+        self._calm_checks = None
+        # A page that is in no job yet is about to join one.
+        if sum(map(len, members.values())) == len(registry.pages) and all(map(may_rest, jobs)):
+            self._calm_checks = [
+                CalmCheck(job, [tracker.page for tracker in members[job.job_id]])
+                for job in jobs
+                if job.ended_at is None
+            ]
         retired = self._retire_the_old(grouping, now)
         expired = {job_id for job_id, files in grouping.jobs.items() if retired.issuperset(files)}
         claims = (claim for each in self._trackers.values() for claim in each.cuda_memory(now))
@@ -68,6 +78,10 @@ class JobBuilder:
             expired=tuple(job for job in jobs if job.job_id in expired),
             cuda_memory=newest_trusted(claims, devices, self._settings.procfs),
         )
+
+    def is_calm(self, now: Moment) -> bool:
+        checks = self._calm_checks
+        return checks is not None and all(check.holds(now) for check in checks)
 
     def _tracker(self, file: FileId, page: WatchedPage) -> RankTracker:
         known = self._trackers.get(file)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gpuvitals.settings import Settings
     from gpuvitals.workloads.model import Owner
 
+_CALM_SAMPLES = 4.5  # Or seconds, if that is sooner. Calm jobs are read again after so many.
+
 
 class JobMonitor:
     """With `simulated`, ranks are shown under the pids that their pages claim."""
@@ -39,6 +41,7 @@ class JobMonitor:
             seconds_to_open=settings.sample_timeout / 8,
         )
         self._builder: JobBuilder | None = None
+        self._calm_until = 0.0
         if settings.client_config_file:
             self._builder = self._new_builder()  # A mistake in the file is named at start-up.
 
@@ -49,6 +52,7 @@ class JobMonitor:
         if registry.pages and self._builder is None:
             self._builder = self._new_builder()
         built = self._builder.build(devices, node, now) if self._builder else Training()
+        self._calm_until = now.monotonic + _CALM_SAMPLES * min(self._settings.sample_interval, 1.0)
         return replace(
             built,
             pages=len(registry.pages),
@@ -56,6 +60,15 @@ class JobMonitor:
             pages_omitted=registry.omitted,
             series=registry.series,
         )
+
+    def is_calm(self) -> bool:
+        """Whether the last sample still holds, apart from its counts. Ask once in a sample.
+
+        That is so for a few seconds if every job is healthy, and goes on as it did.
+        """
+        now = self._clock()
+        may_rest = now.monotonic < self._calm_until and not self._registry.has_backlog
+        return may_rest and self._builder is not None and self._builder.is_calm(now)
 
     def watch_of(self, job_id: str) -> JobWatch | None:
         return self._builder.coordinator.watch_of(job_id) if self._builder else None

@@ -9,7 +9,8 @@ from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.node import LocalNode
 from gpuvitals.jobs.monitor import JobMonitor
 from gpuvitals.node.monitor import live_node_monitor
-from gpuvitals.sampling.sampler import ReportSink, Sampler
+from gpuvitals.sampling.jobs_stage import ReportSink
+from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.workloads.attribution import Attributor

@@ -6,21 +6,20 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from gpuvitals.devices import reasons
 from gpuvitals.devices.cuda.monitor import CudaMonitor
 from gpuvitals.devices.model import DISABLED, Device, DeviceSource, Driver, SourceState
-from gpuvitals.jobs.model import ReportStatus, Training
+from gpuvitals.jobs.model import Training
 from gpuvitals.node.model import Node
 from gpuvitals.node.monitor import NodeMonitor
-from gpuvitals.sampling.side_thread import SideThread
+from gpuvitals.sampling.jobs_stage import JobSource, JobsStage, ReportSink
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
 from gpuvitals.util.logs import FailureLog
-from gpuvitals.util.long_work import long_work
 from gpuvitals.workloads.model import Ownership
 
 _log = logging.getLogger(__name__)
@@ -28,17 +27,6 @@ _T = TypeVar("_T")
 
 _INTERVAL_UNTIL_READY = 0.05
 _SECONDS_TO_CLOSE = 3.0
-MIN_JOBS_LIFETIME = 5.0  # A short timeout for the driver should not make jobs come and go.
-_SECONDS_FOR_JOBS = 0.25  # The most that fresh readings of the GPUs wait for the jobs.
-_JOBLESS_SAMPLES = 2.5  # Or seconds, if that is sooner.
-
-
-class _Jobless(NamedTuple):
-    """A node with no pages looks for them less often, until a new process is on a GPU."""
-
-    training: Training
-    pids: set[int]
-    until: float
 
 
 class OwnerSource(Protocol):
@@ -46,21 +34,8 @@ class OwnerSource(Protocol):
     def close(self) -> None: ...
 
 
-class JobSource(Protocol):
-    def sample(self, devices: Sequence[Device], node: Node) -> Training: ...
-    def close(self) -> None: ...
-
-
-class ReportSink(Protocol):
-    def record(self, training: Training, devices: Sequence[Device]) -> ReportStatus: ...
-    def close(self) -> None: ...
-
-
 class Sampler:
-    """Runs the stages in order. A stage that raises is left out of that one snapshot.
-
-    Jobs and their reports have a thread of their own, since users decide how long those take.
-    """
+    """Runs the stages in order. A stage that raises is left out of that one snapshot."""
 
     def __init__(
         self,
@@ -75,23 +50,21 @@ class Sampler:
     ) -> None:
         self._interval = settings.sample_interval
         self._lifetime = settings.sample_timeout + 2 * settings.sample_interval
-        self._devices, self._owners, self._jobs, self._cuda = devices, owners, jobs, cuda
-        self._simulated, self._reports, self._node = simulated, reports, node
+        self._devices, self._owners, self._cuda = devices, owners, cuda
+        self._simulated, self._node = simulated, node
         first = Snapshot(time.time(), simulated, Driver(reasons.PENDING))
         self._published = first, time.monotonic()
         self._expired: tuple[Snapshot, Snapshot] | None = None
         self._failed: list[str] = []
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._failures = FailureLog(_log)
-        self._jobs_thread: SideThread[tuple[Training, list[str]]] = SideThread(
-            "gpuvitals-jobs", max(self._lifetime, MIN_JOBS_LIFETIME)
-        )
-        self._first_wait_for_jobs = settings.sample_timeout / 2
-        self._jobless: _Jobless | None = None
+        self._jobs = JobsStage(settings, jobs, reports, self._failures) if jobs else None
+        self._has_readers: Callable[[], bool] = lambda: True
         self._ready = threading.Event()
         self._closing = threading.Event()
         self._wake = threading.Event()
         self._requests: list[Future[None]] = []
+        self._requests_for_jobs: list[Future[None]] = []
         self._thread = threading.Thread(target=self._run, name="gpuvitals-sampler", daemon=True)
 
     def __enter__(self) -> "Sampler":
@@ -112,9 +85,21 @@ class Sampler:
 
     def sample_now(self) -> Future[None]:
         """Done once a sample that began after this call is the latest."""
+        return self._request(self._requests)
+
+    def rest_unless(self, has_readers: Callable[[], bool]) -> None:
+        """Lets samples leave calm jobs unread. Other readers must then call `catch_up` first."""
+        self._has_readers = has_readers
+
+    def catch_up(self) -> Future[None] | None:
+        """Done once the latest snapshot has its jobs as of now. None if its sample read them."""
+        is_behind = self._jobs is not None and self._jobs.is_behind
+        return self._request(self._requests_for_jobs) if is_behind else None
+
+    def _request(self, queue: list[Future[None]]) -> Future[None]:
         request: Future[None] = Future()
         request.set_running_or_notify_cancel()
-        self._requests.append(request)
+        queue.append(request)
         self._wake.set()
         return request
 
@@ -143,10 +128,8 @@ class Sampler:
     def _run(self) -> None:
         due = time.monotonic()
         while not self._closing.is_set():
-            requests = [self._requests.pop() for _ in range(len(self._requests))]
-            if requests:
-                self._jobless = None
-            snapshot = self._take()
+            requests = _emptied(self._requests)
+            snapshot = self._take(is_requested=bool(requests))
             self._published = snapshot, time.monotonic()
             if not self.ready and not self._still_pending(snapshot):
                 self._ready.set()
@@ -156,17 +139,35 @@ class Sampler:
                 request.set_result(None)
             interval = self._interval if self.ready else min(self._interval, _INTERVAL_UNTIL_READY)
             due = max(due + interval, time.monotonic())
-            if self._wake.wait(due - time.monotonic()):
-                self._wake.clear()
+            if self._is_woken_before(due):
                 due = time.monotonic()
-        jobs_are_idle = self._jobs_thread.close(_SECONDS_TO_CLOSE / 2)
-        reports, jobs = (self._reports, self._jobs) if jobs_are_idle else (None, None)
-        sources = reports, self._cuda, self._devices, self._node, jobs, self._owners
-        for source in sources:
-            if source:
-                self._stage("close", None, source.close)
+        closers = [*self._jobs.stop(_SECONDS_TO_CLOSE / 2)] if self._jobs else []
+        sources = self._cuda, self._devices, self._node, self._owners
+        for close in (*closers, *(source.close for source in sources if source)):
+            self._stage("close", None, close)
 
-    def _take(self) -> Snapshot:
+    def _is_woken_before(self, due: float) -> bool:
+        """Waits for the next sample, and meanwhile reads the jobs for anyone who needs them."""
+        while self._wake.wait(due - time.monotonic()):
+            self._wake.clear()
+            requests = _emptied(self._requests_for_jobs)
+            if requests and self._jobs and self._jobs.is_behind:
+                self._read_jobs_again(self._jobs)
+            for request in requests:
+                request.set_result(None)
+            if self._requests or self._closing.is_set():
+                return True
+        return False
+
+    def _read_jobs_again(self, jobs: JobsStage) -> None:
+        """No request reaches the driver, so the GPUs' readings keep their age."""
+        snapshot, published_at = self._published
+        reading = jobs.take(snapshot.devices, snapshot.node, is_wanted=True, now=False)
+        failed = tuple(dict.fromkeys((*snapshot.failed_stages, *reading.failed)))
+        snapshot = dataclasses.replace(snapshot, training=reading.training, failed_stages=failed)
+        self._published = snapshot, published_at
+
+    def _take(self, is_requested: bool) -> Snapshot:
         self._failed = []
         sampled = self._stage("devices", None, self._devices.sample)
         if sampled is None:
@@ -180,7 +181,10 @@ class Sampler:
         if self._owners:
             ownership = self._stage("owners", ownership, self._owners.attribute, devices)
         if self._jobs:
-            training = self._latest_training(self._jobs, devices, node)
+            is_wanted = bool(self._requests_for_jobs) or self._has_readers()
+            reading = self._jobs.take(devices, node, is_wanted, now=is_requested)
+            training = reading.training
+            self._failed += reading.failed
         if self._cuda:
             unsure = "owners" in self._failed
             allocated = {d.uuid for d in devices if unsure or ownership.may_be_allocated(d.uuid)}
@@ -192,44 +196,11 @@ class Sampler:
         parts = driver, devices, ownership, training, failed, node
         return Snapshot(time.time(), self._simulated, *parts)
 
-    def _latest_training(self, jobs: JobSource, devices: Sequence[Device], node: Node) -> Training:
-        """This sample's jobs if they are quick, or else the latest that are not stale."""
-        now, pids = time.monotonic(), {p.pid for device in devices for p in device.processes or ()}
-        if self._jobless and now < self._jobless.until and pids <= self._jobless.pids:
-            return self._jobless.training
-        patience = max(min(self._interval / 2, _SECONDS_FOR_JOBS), self._first_wait_for_jobs)
-        self._first_wait_for_jobs = 0.0
-        result = self._jobs_thread.latest(lambda: self._sample_jobs(jobs, devices, node), patience)
-        if result is None:
-            self._failures.note("the jobs stage is too slow, so jobs are left out until it ends")
-        training, failed = result or (Training(), ["jobs"])
-        self._failed += failed
-        until = now + _JOBLESS_SAMPLES * min(self._interval, 1.0)
-        is_jobless = not (training.pages or failed or self._jobs_thread.is_busy)
-        self._jobless = _Jobless(training, pids, until) if is_jobless else None
-        return training
-
-    def _sample_jobs(
-        self, jobs: JobSource, devices: Sequence[Device], node: Node
-    ) -> tuple[Training, list[str]]:
-        failed: list[str] = []
-        with long_work():
-            training = self._guarded(failed, "jobs", Training(), jobs.sample, devices, node)
-        if self._reports and not failed:
-            status = self._guarded(failed, "reports", None, self._reports.record, training, devices)
-            training = dataclasses.replace(training, reports=status)
-        return training, failed
-
     def _stage(self, name: str, fallback: _T, work: Callable[..., _T], *args: object) -> _T:
-        return self._guarded(self._failed, name, fallback, work, *args)
-
-    def _guarded(
-        self, failed: list[str], name: str, fallback: _T, work: Callable[..., _T], *args: object
-    ) -> _T:
         try:
             return work(*args)
         except Exception as error:
-            failed.append(name)
+            self._failed.append(name)
             self._failures.note(f"the {name} stage failed", error)
             return fallback
 
@@ -239,6 +210,11 @@ class Sampler:
         if self._cuda and "cuda" not in snapshot.failed_stages:
             states.append(self._cuda.state)
         return reasons.PENDING in states or snapshot.node.pending
+
+
+def _emptied(queue: list[Future[None]]) -> list[Future[None]]:
+    """Other threads may add to it meanwhile."""
+    return [queue.pop() for _ in range(len(queue))]
 
 
 def _without_readings(snapshot: Snapshot, why: SourceState) -> Snapshot:

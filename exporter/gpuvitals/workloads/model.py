@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 
 OWNER_LABELS = ("workload_namespace", "workload_pod", "workload_container", "slurm_job_id", "user")
 WORKLOAD_LABELS = ("kind", "scheduler_id", "name", "account", "user")
@@ -147,8 +148,9 @@ class Ownership:
 
     def may_be_allocated(self, uuid: str) -> bool:
         """False only where it is known that no scheduler has given this GPU to anybody."""
-        return (
-            bool(self.allocations.get(uuid))
-            or not all(self.sources.get(name, UP).up for name in ("kubelet", "job_mapping"))
-            or any(self.unresolved.get(kind) for kind in ("device", "dra_claim"))
-        )
+        return bool(self.allocations.get(uuid)) or self._may_lack_allocations
+
+    @cached_property
+    def _may_lack_allocations(self) -> bool:
+        is_heard = all(self.sources.get(name, UP).up for name in ("kubelet", "job_mapping"))
+        return not is_heard or any(self.unresolved.get(kind) for kind in ("device", "dra_claim"))

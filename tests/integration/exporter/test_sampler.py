@@ -19,6 +19,9 @@ class Stage:
         self.behaviour = behaviour
         self.attribute = self.sample = lambda *args: self.behaviour(*args)
 
+    def is_calm(self):
+        return True
+
     def close(self):
         pass
 
@@ -39,7 +42,7 @@ def test_broken_owners_and_jobs_cost_no_device_reading(caplog):
 
 
 def test_jobs_that_take_too_long_are_left_out_and_the_gpus_stay_fresh(monkeypatch):
-    monkeypatch.setattr("gpuvitals.sampling.sampler.MIN_JOBS_LIFETIME", 0.2)
+    monkeypatch.setattr("gpuvitals.sampling.jobs_stage.MIN_LIFETIME", 0.2)
     may_go_on, jobs = threading.Event(), Stage(lambda *_: Training(pages=1))
     with Sampler(SETTINGS, SimulatedNode(SETTINGS), jobs=jobs) as sampler:
         eventually(lambda: sampler.latest.training.pages == 1)
@@ -78,6 +81,28 @@ def test_a_node_with_no_pages_looks_less_often_unless_it_is_asked_or_a_gpu_gains
         pids.append(2)
         eventually(lambda: sampler.latest.devices[0].processes[0].pid == 2)
         assert looks[-1] == 2
+
+
+def test_calm_jobs_are_read_only_for_a_reader_and_never_at_the_drivers_cost():
+    settings, reads, readers = Settings(sample_interval=0.3, sample_timeout=5), [], []
+    jobs = Stage(lambda *_: reads.append(1) or Training(pages=len(reads)))
+    samples, node = [], SimulatedNode(settings)
+    gpus = Stage(lambda: samples.append(1) or node.sample())
+    sampler = Sampler(settings, gpus, jobs=jobs)
+    sampler.rest_unless(lambda: bool(readers))
+    with sampler:
+        eventually(lambda: len(samples) > 3)
+        assert len(reads) == sampler.latest.training.pages == 1
+        seen = []
+        sampler.subscribe(seen.append)
+        eventually(lambda: seen)
+        sampler.catch_up().result(10)
+        caught_up = sampler.latest
+        assert caught_up.training.pages == 2
+        assert caught_up.taken_at in [snapshot.taken_at for snapshot in seen]
+        readers.append(1)
+        eventually(lambda: len(reads) > 4)
+        assert sampler.catch_up() is None
 
 
 def test_each_new_failure_of_a_stage_is_logged_once(caplog):

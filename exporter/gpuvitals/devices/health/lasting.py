@@ -14,7 +14,6 @@ the exporter next starts.
 
 import time
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -27,7 +26,7 @@ from gpuvitals.devices.health.xid_catalogue import (
     lasts_until_reset,
     severity_in,
 )
-from gpuvitals.devices.model import Device
+from gpuvitals.devices.model import Device, NvLink
 from gpuvitals.host.gpu_start import seconds_since_start
 from gpuvitals.host.kernel_log import XidReport, stamp_of
 from gpuvitals.settings import Settings
@@ -35,7 +34,6 @@ from gpuvitals.settings import Settings
 _DRAIN_AND_RESET = 4  # A recovery action.
 _ENERGY_SAVED_EVERY = 60.0  # Seconds, and only while a fault is held.
 _NOTHING = GpuRecord()
-_is_up = attrgetter("up")
 
 
 class LastingFaults:
@@ -49,6 +47,7 @@ class LastingFaults:
         self._saved_at = 0.0
         # GPUs whose start has been looked up. None can be reset while it answers us.
         self._start_known: set[str] = set()
+        self._last_links: dict[str, tuple[Sequence[NvLink], frozenset[int]]] = {}
 
     def update(self, devices: Mapping[str, Device], reports: Sequence[XidReport]) -> None:
         """Takes a sample's GPUs, by the address that their XIDs have, and its new XIDs."""
@@ -67,7 +66,7 @@ class LastingFaults:
 
     def past_of(self, address: str) -> Past:
         record, boot = self._records.get(address, _NOTHING), time.time() - time.monotonic()
-        held = (Xid(code, 1, boot + xid.at, xid.severity) for code, xid in record.xids.items())
+        held = [Xid(code, 1, boot + xid.at, xid.severity) for code, xid in record.xids.items()]
         return Past(tuple(held), boot + record.reset_at, record.links_up)
 
     def close(self) -> None:
@@ -109,7 +108,7 @@ class LastingFaults:
             self._start_known.discard(address)
             return record
         record = _with_energy(record, device.readings, now)
-        if up := {link.link for link in device.nvlinks if link.up} - record.links_up:
+        if not (up := self._links_up(address, device)) <= record.links_up:
             record = replace(record, links_up=record.links_up | up)
         if record.xids and self._settings and address not in self._start_known:
             self._start_known.add(address)
@@ -117,13 +116,27 @@ class LastingFaults:
             record = record if age is None else record.after_reset(now - max(age, 0))
         return record
 
+    def _links_up(self, address: str, device: Device) -> frozenset[int]:
+        """Links are read less often than GPUs are sampled, and stay the same object until then."""
+        links, up = self._last_links.get(address, (None, frozenset()))
+        if links is not device.nvlinks:
+            up = frozenset(link.link for link in device.nvlinks if link.up)
+            self._last_links[address] = device.nvlinks, up
+        return up
+
+    def _has_lost_links(self, address: str, device: Device | None) -> bool:
+        if device is None or len(self._links_up(address, device)) == len(device.nvlinks):
+            return False
+        were_up = self._records[address].links_up
+        return any(not link.up and link.link in were_up for link in device.nvlinks)
+
     def _save(self, store: FaultStore, devices: Mapping[str, Device], now: float) -> None:
         kept = {
             address: record
             for address, record in self._records.items()
             if record.xids
             or address in self._saved
-            or _has_lost_links(record, devices.get(address))
+            or self._has_lost_links(address, devices.get(address))
         }
         held = any(record.xids for record in kept.values())
         if _essentials(kept) != _essentials(self._saved) or (
@@ -154,12 +167,6 @@ def _with_energy(record: GpuRecord, readings: Mapping[str, float], now: float) -
         age = joules / max(readings.get("power_watts", float("inf")), 1)
         record = record.after_reset(max(record.energy_at, now - age))
     return replace(record, energy_joules=joules, energy_at=now)
-
-
-def _has_lost_links(record: GpuRecord, device: Device | None) -> bool:
-    if device is None or all(map(_is_up, device.nvlinks)):
-        return False
-    return any(not link.up and link.link in record.links_up for link in device.nvlinks)
 
 
 def _essentials(records: Records) -> object:

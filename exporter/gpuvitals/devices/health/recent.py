@@ -1,7 +1,10 @@
 """The highest and mean values of the recent past, so that a burst between scrapes is seen."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
+
+from msgspec import Struct
 
 # From a reading to the keys of its highest and its mean value.
 WATCHED = {
@@ -12,31 +15,42 @@ WATCHED = {
 _BUCKETS = 60
 
 
+class _Bucket(Struct, gc=False):
+    number: int
+    high: float
+    sum: float = 0
+    count: int = 0
+
+
 class _Series:
     """Samples fall into buckets, so that the cost does not grow with the sample rate."""
 
     def __init__(self, window: float) -> None:
         self._width = window / _BUCKETS
-        self._numbers: deque[int] = deque()
-        self._highs: deque[float] = deque()
-        self._sums: deque[float] = deque()
-        self._counts: deque[int] = deque()
+        self._buckets: deque[_Bucket] = deque()
+        self._high, self._sum, self._count = -math.inf, 0.0, 0  # Over all of them.
 
     def add(self, at: float, value: float) -> tuple[float, float]:
-        number = int(at / self._width)
-        while self._numbers and self._numbers[0] <= number - _BUCKETS:
-            for column in (self._numbers, self._highs, self._sums, self._counts):
-                column.popleft()
-        if self._numbers and self._numbers[-1] >= number:
-            self._highs[-1] = max(self._highs[-1], value)
-            self._sums[-1] += value
-            self._counts[-1] += 1
-        else:
-            self._numbers.append(number)
-            self._highs.append(value)
-            self._sums.append(value)
-            self._counts.append(1)
-        return max(self._highs), round(sum(self._sums) / sum(self._counts), 3)
+        buckets, number = self._buckets, int(at / self._width)
+        if not buckets or buckets[-1].number < number:
+            buckets.append(_Bucket(number, value))
+        newest = buckets[-1]
+        newest.sum += value
+        newest.count += 1
+        self._sum += value
+        self._count += 1
+        if value > newest.high:
+            newest.high = value
+        while buckets[0].number <= number - _BUCKETS:
+            oldest = buckets.popleft()
+            self._sum -= oldest.sum
+            self._count -= oldest.count
+            if oldest.high == self._high > value:
+                self._high = max(bucket.high for bucket in buckets)
+        if value > self._high:
+            self._high = value
+        # Adding 0 turns the negative zero that rounding errors can leave into a plain one.
+        return self._high, round(self._sum / self._count, 3) + 0
 
 
 class RecentValues:

@@ -21,7 +21,9 @@ from typing import Any
 import pynvml
 
 _INVALID_ARGUMENT, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND, _VERSION_MISMATCH = 2, 7, 13, 25
+_TIMEOUT = 10
 _NOT_AVAILABLE = 2**64 - 1
+_TEMPERATURE_V1 = 1 << 24 | 12  # The version, and the structure's size.
 _USUAL_ROOM = 128
 _ATTEMPTS = 3
 _FIELD_REQUEST = struct.Struct("II32x")  # An nvmlFieldValue_t with only its id and its scope.
@@ -39,6 +41,12 @@ STRUCTURES = {
         _structure("nvmlGpuFabricInfo_t", **_FABRIC),
         _structure("nvmlGpuFabricInfo_v2_t", **_FABRIC_V2),
         _structure("nvmlGpuFabricInfo_v3_t", **_FABRIC_V2, healthSummary=c_ubyte),
+        _structure("nvmlTemperature_v1_t", version=c_uint, sensorType=c_uint, temperature=c_int),
+        _structure(
+            "nvmlMemory_v2_t",
+            version=c_uint,
+            **dict.fromkeys(("total", "reserved", "free", "used"), c_ulonglong),
+        ),
         _structure("nvmlMarginTemperature_v1_t", version=c_uint, marginTemperature=c_int),
         _structure(
             "nvmlRepairStatus_v1_t",
@@ -69,9 +77,13 @@ STRUCTURES = {
 }
 
 
-def _call(function: str, *args: object) -> None:
+def _status(function: str, *args: object) -> int:
     entry = getattr(pynvml.nvmlLib, function, None)
-    if code := entry(*args) if entry else _FUNCTION_NOT_FOUND:
+    return entry(*args) if entry else _FUNCTION_NOT_FOUND
+
+
+def _call(function: str, *args: object) -> None:
+    if code := _status(function, *args):
         raise pynvml.NVMLError(code)
 
 
@@ -108,6 +120,29 @@ class _NewestFabricInfo:
         return _fill("nvmlDeviceGetGpuFabricInfoV", structure, version, handle)
 
 
+def _temperature(handle: object, sensor: int) -> Any:
+    record = STRUCTURES["nvmlTemperature_v1_t"](_TEMPERATURE_V1, sensor)
+    _call("nvmlDeviceGetTemperatureV", handle, ctypes.byref(record))
+    return record.temperature
+
+
+def _memory(handle: object, version: int = 0) -> Any:
+    if not version:
+        return pynvml.nvmlDeviceGetMemoryInfo(handle)
+    record = STRUCTURES["nvmlMemory_v2_t"](version)
+    _call("nvmlDeviceGetMemoryInfo_v2", handle, ctypes.byref(record))
+    return record
+
+
+def _next_event(events: object, milliseconds: int) -> Any:
+    """None if there is none. That is the usual answer, and an exception for it is slow."""
+    event = pynvml.c_nvmlEventData_t()
+    code = _status("nvmlEventSetWait_v2", events, ctypes.byref(event), milliseconds)
+    if code not in (0, _TIMEOUT):
+        raise pynvml.NVMLError(code)
+    return None if code else event
+
+
 def _margin_temperature(handle: object) -> Any:
     margin = _fill("nvmlDeviceGetMarginTemperature", "nvmlMarginTemperature_v1_t", 1, handle)
     return margin.marginTemperature
@@ -124,12 +159,17 @@ def _unrepairable_memory(handle: object) -> int:
     return int(words[1] if words[0] == version else words[0])
 
 
+@lru_cache(maxsize=8)
+def _array_of(structure: str, length: int) -> Any:
+    return STRUCTURES[structure] * length
+
+
 def _listing(structure: str, ask: Callable[[Any, Any], None]) -> Any:
     """Calls `ask(records, count)`, and again with more room if the list is longer than usual."""
     room = _USUAL_ROOM
     for _ in range(_ATTEMPTS):
         # Some drivers of the 535 series write longer records, which must not overrun the buffer.
-        records, count = (STRUCTURES[structure] * (2 * room))(), c_uint(room)
+        records, count = _array_of(structure, 2 * room)(), c_uint(room)
         try:
             ask(records, ctypes.byref(count))
         except pynvml.NVMLError as error:
@@ -176,6 +216,9 @@ def _field_values(handle: object, requests: Sequence[tuple[int, int]]) -> Any:
 _OURS: dict[str, Callable[..., Any]] = {
     "nvmlDeviceGetFieldValues": _field_values,
     "nvmlDeviceGetGpuFabricInfoV": _NewestFabricInfo(),
+    "nvmlEventSetWait": _next_event,
+    "nvmlDeviceGetMemoryInfo": _memory,
+    "nvmlDeviceGetTemperatureV": _temperature,
     "nvmlDeviceGetMarginTemperature": _margin_temperature,
     "nvmlDeviceGetUnrepairableMemoryFlag_v1": _unrepairable_memory,
     "nvmlDeviceGetProcessUtilization": _process_utilization,

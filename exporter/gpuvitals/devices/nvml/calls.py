@@ -1,5 +1,6 @@
 """The one place where the bindings are called."""
 
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -59,9 +60,10 @@ class Nvml:
 
     def __init__(self, call_slot: CurrentCallSlot) -> None:
         self._call_slot = call_slot
+        self._find = cache(find)
 
     def call(self, name: str, *args: object) -> Any:
-        function = find(name)
+        function = self._find(name)
         if function is None:  # Bindings older than the call.
             raise CallError(_FUNCTION_NOT_FOUND)
         self._call_slot.enter(name)

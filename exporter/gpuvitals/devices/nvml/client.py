@@ -14,6 +14,7 @@ from gpuvitals.devices.nvml.messages import (
     GpuIdentity,
     GpuReport,
     ReadOptions,
+    Repeats,
     Versions,
 )
 from gpuvitals.host.kernel_log import XidReport
@@ -39,6 +40,7 @@ class NvmlWorkerClient:
         )
         self._only = only
         self._worked = False
+        self._repeats = Repeats()  # A new child sends everything once, so this can outlive the old.
         self.child_answered = False
         self.max_wait = min(settings.sample_interval / 2, settings.sample_timeout)
         self.supervisor = ChildSupervisor(spec.module, settings.sample_interval, spec.env)
@@ -114,6 +116,7 @@ class NvmlWorkerClient:
             elif isinstance(outcome, str):
                 self.outcomes[index] = reasons.worker_failed(outcome)
             else:
+                self._repeats.put_back(index, outcome)
                 self.outcomes[index] = outcome
         for index, seconds in answer["busy_for"].items():
             if seconds >= self._timeout:

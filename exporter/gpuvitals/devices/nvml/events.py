@@ -81,6 +81,8 @@ class XidWatch:
         try:
             while len(found) < _MAX_PER_SAMPLE:
                 event = self._nvml.call("nvmlEventSetWait", self._events, 0)
+                if event is None:
+                    break
                 uuid = self._names.find(self._nvml, event.device or self._own_handle)
                 found.append((uuid, event.eventData))
         except CallError as error:

@@ -54,8 +54,9 @@ class _Gpu:
         if self.state is not AVAILABLE:
             self._change_to(AVAILABLE)
         self._slow.take(report["slow"])
-        report["readings"].update(self._slow.values)
-        report["absent"].update(self._slow.absent)
+        # Copying the large part is quicker than adding it to the small one.
+        report["readings"] = self._slow.values | report["readings"]
+        report["absent"] = self._slow.absent | report["absent"]
         if self._report is None or report["nvlinks"] != self._report["nvlinks"]:
             self._nvlinks = tuple(NvLink(*link) for link in marshal.loads(report["nvlinks"]))
         if self._report is None or _listing(report) != _listing(self._report):
@@ -107,7 +108,7 @@ class _Gpu:
             absent=self._report["absent"],
             rejected=self._rejected,
             processes=self._processes,
-            instances=tuple(MigInstance(**each) for each in self._report["instances"]),
+            instances=tuple([MigInstance(**each) for each in self._report["instances"]]),
             nvlinks=self._nvlinks,
             **self.identity,
         )

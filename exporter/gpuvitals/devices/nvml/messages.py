@@ -1,6 +1,6 @@
 """What the exporter and the NVML worker tell each other."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 OUT_OF_RANGE = "out_of_range"
 NOT_SUPPORTED = "not_supported"
@@ -16,6 +16,8 @@ XID_EVENTS = "xid_events"
 
 # GPU n's thread uses call slot n + 1, and its PCIe meter the slot this many further on.
 MAX_GPUS = 127
+
+_SELDOM_CHANGED = ("slow", "nvlinks")  # Keys of `GpuReport`.
 
 
 class GpuIdentity(TypedDict, total=False):
@@ -76,3 +78,26 @@ class Answer(TypedDict):
     count: int
     outcomes: dict[int, GpuReport | int | str]  # A report, an NVML error code, or a bug of ours.
     busy_for: dict[int, float]  # The GPUs whose pass has not ended, and its seconds so far.
+
+
+class Repeats:
+    """Keeps the large parts of a report off the channel while they stay the same.
+
+    Each end of a channel has one, and gives it every report that passes, in order.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[int, dict[str, Any]] = {}  # By the GPU's index.
+
+    def leave_out(self, index: int, report: Any) -> None:
+        last = self._last.setdefault(index, {})
+        for key in _SELDOM_CHANGED:
+            if report[key] == last.get(key):
+                del report[key]
+            else:
+                last[key] = report[key]
+
+    def put_back(self, index: int, report: Any) -> None:
+        last = self._last.setdefault(index, {})
+        for key in _SELDOM_CHANGED:
+            report[key] = last[key] = report[key] if key in report else last[key]

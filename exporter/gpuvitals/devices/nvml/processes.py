@@ -55,11 +55,14 @@ def _by_pid(records: Sequence[Any]) -> Listing:
     # process in two MIG instances has memory in each.
     distinct = {(r.pid, r.gpuInstanceId, r.computeInstanceId): r.usedGpuMemory for r in records}
     memory: dict[int, int | None] = {}
-    for (pid, _, _), used in distinct.items():
+    instances = {}
+    for (pid, instance, _), used in distinct.items():
         if not 0 < pid <= _PID_LIMIT or (used or 0) > _MEMORY_LIMIT:
             raise ScrambledListError
         memory[pid] = memory.get(pid) if used is None else used + (memory.get(pid) or 0)
-    return memory, {pid: instance for pid, instance, _ in distinct if instance != _NO_INSTANCE}
+        if instance != _NO_INSTANCE:
+            instances[pid] = instance
+    return memory, instances
 
 
 def _other_listings(nvml: Nvml, handle: object) -> list[Any]:

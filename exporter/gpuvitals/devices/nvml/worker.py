@@ -7,7 +7,14 @@ from gpuvitals.devices.channel import MAIN_SLOT, ParentChannel
 from gpuvitals.devices.nvml.board import BoardReader
 from gpuvitals.devices.nvml.calls import CallError, DownError, Nvml
 from gpuvitals.devices.nvml.events import HandleNames
-from gpuvitals.devices.nvml.messages import MAX_GPUS, Answer, GpuReport, ReadOptions, Versions
+from gpuvitals.devices.nvml.messages import (
+    MAX_GPUS,
+    Answer,
+    GpuReport,
+    ReadOptions,
+    Repeats,
+    Versions,
+)
 from gpuvitals.devices.nvml.thread_pool import GpuThreadPool
 from gpuvitals.util.text import printable
 
@@ -33,7 +40,7 @@ class _Gpu:
 def serve(channel: ParentChannel) -> None:
     nvml = Nvml(channel.call_slot(MAIN_SLOT))
     gpus: dict[int, _Gpu] = {}
-    pool, names = GpuThreadPool(), HandleNames()
+    pool, names, repeats = GpuThreadPool(), HandleNames(), Repeats()
     try:
         nvml.call("nvmlInit")
         channel.send("versions", _versions(nvml))
@@ -42,7 +49,11 @@ def serve(channel: ParentChannel) -> None:
             wanted = [i for i in range(count) if only in (None, i) and i not in skipped]
             for index in set(wanted) - gpus.keys():
                 gpus[index] = _Gpu(channel, index, options, names)
-            channel.send("answer", _sample(pool, count, {i: gpus[i] for i in wanted}, max_wait))
+            answer = _sample(pool, count, {i: gpus[i] for i in wanted}, max_wait)
+            for index, outcome in answer["outcomes"].items():
+                if isinstance(outcome, dict):
+                    repeats.leave_out(index, outcome)
+            channel.send("answer", answer)
     except (CallError, DownError) as error:
         channel.send("answer", error.code)
 

@@ -52,6 +52,7 @@ def serve(
     context = security.ssl_context if security else None
     renderings = Renderings(settings, lambda: sampler.latest)
     feed = SnapshotFeed(lambda: renderings.served_body(JSON), settings.allowed_origins)
+    sampler.rest_unless(lambda: bool(feed.clients))
     server = HttpServer(Routes(settings, sampler, renderings, past).handle, feed, security)
     with ExitStack() as stack:
         sockets = [stack.enter_context(bind(address)) for address in settings.listen_addresses]

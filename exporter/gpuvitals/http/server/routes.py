@@ -1,5 +1,6 @@
 """What each path answers. All routes are read-only."""
 
+import asyncio
 from collections.abc import Iterable
 
 from gpuvitals.http.server.job_routes import JobRoutes
@@ -9,9 +10,12 @@ from gpuvitals.http.server.rendering import Renderings
 from gpuvitals.http.server.report_routes import ReportRoutes
 from gpuvitals.http.server.web_ui import WebUiRoutes
 from gpuvitals.json_api.records import encode
+from gpuvitals.sampling.jobs_stage import PATIENCE
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.sampling.snapshot import Snapshot
 from gpuvitals.settings import Settings
+
+_SHOWING_JOBS = ("/metrics", "/json", "/jobs/", "/peer")
 
 
 class Routes:
@@ -29,6 +33,8 @@ class Routes:
         self._web_ui = WebUiRoutes(sampler, past)
 
     async def handle(self, request: Request) -> Response:
+        if request.path.startswith(_SHOWING_JOBS) and (reading := self._sampler.catch_up()):
+            await asyncio.wait([asyncio.wrap_future(reading)], timeout=PATIENCE)
         match request.path:
             case "/metrics":
                 return await self._snapshot(

@@ -132,6 +132,15 @@ class PageReader:
                 problem = str(error)
         raise PageError("corrupt", problem)
 
+    def header(self) -> Words:
+        """As it is now, unchecked."""
+        return _HEADER.unpack(self._bytes(0, _HEADER.size))
+
+    def count_and_time(self, slot: int) -> Words:
+        """Those of one series as they are now, unchecked."""
+        at = self._regions.series_at + slot * layout.SERIES_WORDS
+        return _SERIES_HEAD.unpack(self._bytes(at, _SERIES_HEAD.size))[:2]
+
     def new_steps(self, contents: Contents) -> list[TimedStep]:
         """The newest steps that have been timed since the last call, oldest first."""
         is_old = self._version == version1.VERSION
@@ -235,7 +244,7 @@ class PageReader:
         return data
 
     def _read(self) -> Contents:
-        header = _HEADER.unpack(self._bytes(0, _HEADER.size))
+        header = self.header()
         if (header[Header.MAGIC], header[Header.VERSION]) != (layout.MAGIC, self._version):
             raise ValueError("not a page")
         counters = tuple([header[field] for field in _COUNTERS])

@@ -89,6 +89,10 @@ class PageRegistry:
         """The running ranks that the budget has no room for, by tenant."""
         return Counter(each.tenant for each in self._omitted.values())
 
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
     def refresh(self, now: Moment, gpu_pids: Iterable[int] = ()) -> None:
         for file, page in list(self.pages.items()):
             try:

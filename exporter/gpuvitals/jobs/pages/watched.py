@@ -11,7 +11,8 @@ from gpuvitals.jobs.verdicts.state import Life
 from gpuvitals.probe.formats.layout import Exit, Header, StepTotals, TimedStep
 
 if TYPE_CHECKING:
-    from gpuvitals.jobs.pages.reader import Contents, PageReader
+    from gpuvitals.jobs.pages.metadata import SeriesKey
+    from gpuvitals.jobs.pages.reader import Contents, PageReader, Words
     from gpuvitals.jobs.verdicts.profiles import Batch
 
 _HEARTBEAT_LATE = 0.5  # Twice the probe's period.
@@ -69,6 +70,23 @@ class WatchedPage:
         if self._reader is None:
             return False
         return self._writer.is_alive(self._heartbeat_age(now) < _HEARTBEAT_LOST)
+
+    def header_if_running(self, now: Moment) -> Words | None:
+        """A quick look. None if the writer has ended or fallen silent."""
+        if self._reader is None:
+            return None
+        header = self._reader.header()
+        is_running = (
+            header[Header.EXIT] == Exit.NONE
+            and now.age_of(header[Header.HEARTBEAT_AT]) <= _HEARTBEAT_LATE
+            and self._writer.is_alive(heart_beats=False)
+        )
+        return header if is_running else None
+
+    def count_and_time(self, key: SeriesKey) -> Words:
+        """A quick look at a series of a page that is running."""
+        slot = self.contents.text.catalogue.series.index(key)
+        return self._reader.count_and_time(slot) if self._reader else (0, 0)
 
     def refresh(self, now: Moment) -> None:
         self.new_steps = []

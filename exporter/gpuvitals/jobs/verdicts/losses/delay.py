@@ -15,7 +15,7 @@ parts, and the rest of it is taken to be like the timed step that is nearest in 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean, median_low
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ class DelayModel:
 
     def delay(self, costs: Sequence[StepCost]) -> Delay:
         """`costs` has one step of every rank."""
-        duration = fmean(cost.duration for cost in costs)
+        duration = sum([cost.duration for cost in costs]) / len(costs)
         is_alone_on_cpu = len(costs) == 1 and not costs[0].flags & CostFlag.ON_GPU
         if is_alone_on_cpu or all(cost.wait != UNTIMED for cost in costs):
             return self._timed(costs, duration)
@@ -87,7 +87,7 @@ class DelayModel:
                 if not late:  # This is so for half the ranks, and nothing is to be explained.
                     hidden[index] = sum(cost.hideable)
                     continue
-                own = _explain(late, cost.measured, cost.hideable)
+                own = _explain(late, cost)
                 hidden[index] = sum(cost.hideable) - own[3] - own[4]
                 if late > _NEGLIGIBLE * duration:
                     parts[index] = own
@@ -137,11 +137,13 @@ class DelayModel:
         parts: dict[int, list[float]] = {}
         # With no timed step to go by, nothing says how much of a host's pauses its GPU hides.
         if self._examples or not costs[0].flags & CostFlag.ON_GPU:
+            older, newer, least = self._hidden[0], self._hidden[-1], _NEGLIGIBLE * duration
             for index, cost in enumerate(costs):
-                hidden = min(step.get(index, 0) for step in self._hidden)
-                late = sum(cost.measured) + max(sum(cost.hideable) - hidden, 0)
-                if (late := min(late, cost.duration)) > _NEGLIGIBLE * duration:
-                    parts[index] = _explain(late, cost.measured, cost.hideable)
+                late: float = cost.loader + cost.compiling + cost.allocator
+                if hideable := cost.gc + cost.cpu:
+                    late += max(hideable - min(older.get(index, 0), newer.get(index, 0)), 0)
+                if late > least and cost.duration > least:
+                    parts[index] = _explain(min(late, cost.duration), cost)
         by_host = _share(parts)[:-1]
         length = duration - sum(sum(shares.values()) for shares in by_host)
         uneven = self._like_a_timed_step(length)
@@ -151,15 +153,18 @@ class DelayModel:
         if not self._examples:
             return Unevenness(length)
         tolerance = _ALIKE * length
-        newest_first = [*reversed(self._examples), *(e for _, e in reversed(self._late_examples))]
-        example = min(newest_first, key=lambda e: max(abs(e.length - length), tolerance))
+        example = self._examples[-1]
+        if abs(example.length - length) > tolerance:
+            late = (each for _, each in reversed(self._late_examples))
+            newest_first = [*reversed(self._examples), *late]
+            example = min(newest_first, key=lambda e: max(abs(e.length - length), tolerance))
         extra = length - example.length
         # A step that is much longer than any example has a cause that timing has not met yet.
         if extra > 0 and (example.excess < _LATE * example.length or extra > example.excess):
             extra = 0
         excess = max(example.excess + extra, 0)
         imbalance = example.imbalance * excess / example.excess if example.excess else 0
-        return example._replace(length=length, excess=excess, imbalance=imbalance)
+        return Unevenness(length, excess, imbalance, *example[3:])
 
 
 def usual_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
@@ -173,34 +178,31 @@ def usual_pauses(costs: Sequence[StepCost]) -> dict[Cause, float]:
     return dict(zip(HOST_CAUSES, usual or [0.0] * len(HOST_CAUSES), strict=True))
 
 
-def _explain(late: float, measured: Sequence[int], hideable: Sequence[int]) -> list[float]:
+def _explain(late: float, cost: StepCost) -> list[float]:
     """Splits a rank's lateness among HOST_CAUSES. What they leave, last in the list, is work."""
-    parts: list[float] = []
-    for amounts in (measured, hideable):
-        total = sum(amounts)
-        scale = min(late / total, 1) if total else 0
-        parts += [amount * scale for amount in amounts]
-        late = max(late - total, 0)
-    return [*parts, late]
+    loader, compiling, allocator, gc, cpu = cost[3:8]
+    measured, hideable = loader + compiling + allocator, gc + cpu
+    if late <= measured:
+        scale = late / measured
+        return [loader * scale, compiling * scale, allocator * scale, 0, 0, 0]
+    late -= measured
+    if late <= hideable:
+        return [loader, compiling, allocator, gc * late / hideable, cpu * late / hideable, 0]
+    return [loader, compiling, allocator, gc, cpu, late - hideable]
 
 
 def _share(parts: dict[int, list[float]]) -> list[Shares]:
     """For each column of `parts`, the delay that each rank's part has caused."""
     result: list[Shares] = [{} for _ in range(len(HOST_CAUSES) + 1)]
-    for index, scale in _scales({index: sum(own) for index, own in parts.items()}):
-        for shares, amount in zip(result, parts[index], strict=True):
-            if amount:
-                shares[index] = amount * scale
-    return result
-
-
-def _scales(lateness: Shares) -> Iterator[tuple[int, float]]:
-    """The part of its lateness that each rank answers for: each moment is shared by all late."""
     share = reached = 0.0
-    for place, (index, late) in enumerate(sorted(lateness.items(), key=lambda pair: pair[1])):
-        share += (late - reached) / (len(lateness) - place)
-        reached = late
-        yield index, share / late if late else 0.0
+    still_late = len(parts)
+    for late, index in sorted([(sum(own), index) for index, own in parts.items()]):
+        share += (late - reached) / still_late  # Each moment is shared by all who are late in it.
+        reached, still_late = late, still_late - 1
+        for column, amount in enumerate(parts[index]):
+            if amount:
+                result[column][index] = amount * share / late
+    return result
 
 
 def _stage_loss(work: list[float], step: float) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from gpuvitals.jobs.verdicts.losses.delay import HOST_CAUSES
@@ -168,17 +169,19 @@ class Ledger:
 
     def _evidence(self, cause: Cause, slices: int) -> Tally:
         """Looks further back than so many slices while they say too little about who was late."""
-        slices = max(slices, WINDOWS[0])
+        slices, tally, newest_first = max(slices, WINDOWS[0]), Tally(), reversed(self._slices)
+        taken = steps = timed_steps = 0
         while True:
-            parts = self._last(slices)
-            tally = summed(part.lost.get(cause) for part in parts)
+            for part in islice(newest_first, slices - taken):
+                steps, timed_steps = steps + part.steps, timed_steps + part.timed_steps
+                if cause in part.lost:
+                    tally.add(part.lost[cause])
             is_enough = tally.delays >= _ENOUGH_DELAYS
             if is_enough and cause == "compute":  # The timed steps may have missed every long one.
-                seen = tally.blamed / 1e6 / max(sum(part.timed_steps for part in parts), 1)
-                is_enough = seen >= tally.seconds / sum(part.steps for part in parts) / 2
+                is_enough = tally.blamed / 1e6 / max(timed_steps, 1) >= tally.seconds / steps / 2
             if is_enough or slices >= len(self._slices):
                 return tally
-            slices *= 2
+            taken, slices = slices, 2 * slices
 
     def _culprits(self, cause: Cause, slices: int) -> tuple[int, ...] | None:
         named = self._verdict.ranks if cause == self._verdict.cause else ()

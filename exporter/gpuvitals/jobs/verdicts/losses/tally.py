@@ -25,15 +25,17 @@ class Tally:
 
     def blame(self, shares: Mapping[int, float]) -> None:
         """Takes the evidence of one step, in microseconds."""
-        total = sum(shares.values())
-        self.by_rank.update(shares)
+        by_rank, total = self.by_rank, sum(shares.values())
+        for rank, share in shares.items():
+            by_rank[rank] = by_rank.get(rank, 0) + share  # type: ignore[assignment]
+            self.rank_squares += share * share
         self.blamed += total
         self.squares += total * total
-        self.rank_squares += sum(share * share for share in shares.values())
 
     def add(self, other: Tally) -> None:
         self.seconds += other.seconds
-        self.by_rank.update(other.by_rank)
+        if other.by_rank:
+            self.by_rank.update(other.by_rank)
         self.blamed += other.blamed
         self.squares += other.squares
         self.rank_squares += other.rank_squares

@@ -99,7 +99,8 @@ def peer_response(job: Job, request: Request) -> Response:
     value = report.encode(job.job_id, view, age, asking[: report.MAX_RANKS])
     value["for_section"] = for_section
     if "section" in request.query and view.member_reports:
-        value[relayed.KEY] = list(relayed.encode(view.member_reports()))
+        stands_still = view.verdict.state in ("hung", "failed")
+        value[relayed.KEY] = list(relayed.encode(view.member_reports(), stands_still))
     if "detail" in request.query:
         from gpuvitals.json_api.whole_job import detail_for_peer
 

@@ -43,13 +43,15 @@ class TimeAccount:
 
     def update(self, ranks: Sequence[RankState], state: str) -> TimeSeconds | None:
         """None for a probe that does not measure activities."""
-        if measuring := [rank for rank in ranks if rank.signals.keys() >= _KEY_SET]:
+        signals = [each for each, _ in distinct(ranks)]
+        if measured := [each for each in signals if each.keys() >= _KEY_SET]:
             self._is_known = True
-            self._count(measuring, state)
+            if len(measured) < len(signals):
+                ranks = [rank for rank in ranks if rank.signals.keys() >= _KEY_SET]
+            self._count(ranks, most_seconds_through(measured), state)
         return TimeSeconds(**self._seconds) if self._is_known else None
 
-    def _count(self, ranks: Sequence[RankState], state: str) -> None:
-        through = most_seconds_through(signals for signals, _ in distinct(ranks))
+    def _count(self, ranks: Sequence[RankState], through: list[float], state: str) -> None:
         most = [min(seconds, _MOST_SECONDS) for seconds in through]
         live = [rank for rank in ranks if not rank.ended]
         wall, idle = most[-1], min((rank.idle_seconds for rank in live), default=0.0)

@@ -55,6 +55,7 @@ class MemberReport(Struct, frozen=True):
     doubtful: bool = False  # Then the gatherer asks the node itself.
     # On the wire, these ranks leave out their stack, which is that of the rank before.
     same_stack: Annotated[frozenset[Count], Meta(max_length=MAX_NODE_RANKS)] = frozenset()
+    follows: Count | None = None  # The `first_rank` of the entry that has the rank before ours.
     # On the wire, these ranks leave out their signals, for which `signals` stands.
     summarised: Annotated[frozenset[Count], Meta(max_length=MAX_NODE_RANKS)] = frozenset()
     signals: Signals = {}

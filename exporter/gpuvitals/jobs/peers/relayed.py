@@ -20,12 +20,13 @@ from gpuvitals.jobs.peers.model import MemberReport
 from gpuvitals.jobs.peers.report import MAX_BYTES as MAX_REPORT_BYTES
 from gpuvitals.jobs.peers.report import Report, has_only_plain_text, printable_copy
 from gpuvitals.jobs.verdicts.causes import is_held_by_quota
-from gpuvitals.jobs.verdicts.state import GroupState, RankState
+from gpuvitals.jobs.verdicts.state import GroupState, RankState, Stack
 
 KEY = "relayed"
 MAX_BYTES = 8 << 20
 _MAX_ENTRIES = 256
 _NOTABLE_CPU_WAIT = 0.01  # Of the time.
+_STEPS_ARE_OLD_AFTER = 20.0  # Seconds.
 _AFFINITY = "cpu_affinity_cpus"
 _ENTRY = json.Decoder(MemberReport)
 _FIELDS: list[tuple[str, Any, Any]] = [
@@ -43,13 +44,17 @@ class _Group(GroupState, frozen=True, omit_defaults=True):
     pass
 
 
-def encode(members: Iterable[MemberReport]) -> Iterator[Raw]:
-    """Leaves out the members that do not fit beside the relay's own report."""
-    room = MAX_BYTES - MAX_REPORT_BYTES
+def encode(members: Iterable[MemberReport], stands_still: bool = False) -> Iterator[Raw]:
+    """Leaves out the members that do not fit beside the relay's own report.
+
+    The job `stands_still` if it is hung or has failed.
+    """
+    room, before = MAX_BYTES - MAX_REPORT_BYTES, None
     for member in members:
-        entry = json.encode(_compact(_summarised(_sharing_stacks(member))))
+        short = _summarised(_sharing_stacks(member, before))
+        entry = json.encode(_compact(_without_old_steps(short) if stands_still else short))
         if len(entry) < room:
-            room -= len(entry) + 1
+            room, before = room - len(entry) - 1, member
             yield Raw(entry)
 
 
@@ -60,23 +65,38 @@ def parse(body: bytes) -> dict[str, Any]:
 
 def decode(value: dict[str, Any]) -> Iterator[MemberReport]:
     """Yields the valid entries of a report that `parse` has read."""
+    before = None
     for entry in value.get(KEY, ())[:_MAX_ENTRIES]:
         text = bytes(entry)
         with suppress(MsgspecError, ValueError, IndexError, RecursionError):
             if has_only_plain_text(text):
-                yield _filled_in(_ENTRY.decode(text))
+                member = _ENTRY.decode(text)
             else:
-                yield _filled_in(convert(printable_copy(json.decode(text)), MemberReport))
+                member = convert(printable_copy(json.decode(text)), MemberReport)
+            yield (before := _filled_in(member, before))
 
 
-def _sharing_stacks(member: MemberReport) -> MemberReport:
+def _sharing_stacks(member: MemberReport, before: MemberReport | None) -> MemberReport:
     """In a hang most ranks have the same stack, which is larger than all the rest of a rank."""
-    ranks = member.ranks or ()
-    same = frozenset(b.rank for a, b in pairwise(ranks) if b.stack and a.stack == b.stack)
+    ranks, earlier = member.ranks or (), (before and before.ranks) or ()
+    pairs = pairwise((*earlier[-1:], *ranks))
+    same = frozenset(b.rank for a, b in pairs if b.stack and a.stack == b.stack)
     if not same:
         return member
+    follows = before.first_rank if before and ranks[0].rank in same else None
     ranks = tuple(replace(rank, stack=()) if rank.rank in same else rank for rank in ranks)
-    return replace(member, ranks=ranks, same_stack=same)
+    return replace(member, ranks=ranks, same_stack=same, follows=follows)
+
+
+def _without_old_steps(member: MemberReport) -> MemberReport:
+    """The gatherer has booked those long ago, and a hang needs only the length of a step."""
+
+    def shortened(rank: RankState) -> RankState:
+        if rank.idle_seconds < _STEPS_ARE_OLD_AFTER or rank.pace is None:
+            return rank
+        return replace(rank, costs=(), pace=replace(rank.pace, waits=(), groups=(), long_wait=None))
+
+    return replace(member, ranks=member.ranks and tuple(map(shortened, member.ranks)))
 
 
 def _summarised(member: MemberReport) -> MemberReport:
@@ -100,13 +120,18 @@ def _waits_for_cpu(rank: RankState) -> bool:
     return lately or is_held_by_quota(rank) or waited > _NOTABLE_CPU_WAIT * trained
 
 
-def _filled_in(member: MemberReport) -> MemberReport:
+def _filled_in(member: MemberReport, before: MemberReport | None) -> MemberReport:
     if not member.ranks:
         return member
     ranks: list[RankState] = []
+    stack: Stack = ()
+    if member.follows is not None:
+        if not (before and before.ranks and before.first_rank == member.follows):
+            raise ValueError("the entry that has its stack was dropped")
+        stack = before.ranks[-1].stack
     group_at = member.groups.__getitem__
     for rank, places in zip(member.ranks, member.groups_of_ranks, strict=True):
-        stack = ranks[-1].stack if ranks and rank.rank in member.same_stack else rank.stack
+        stack = stack if rank.rank in member.same_stack else rank.stack
         signals = member.signals if rank.rank in member.summarised else rank.signals
         ranks.append(replace(rank, stack=stack, signals=signals, groups=(*map(group_at, places),)))
     return MemberReport(member.first_rank, tuple(ranks), member.age, member.doubtful)

@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -40,9 +41,9 @@ if TYPE_CHECKING:
 
 _JUDGE_IN_SAMPLE_UP_TO = 256  # A job with more ranks is judged on another thread.
 _ASK_AT = 0.75  # Peers are asked this far into the interval, so that their answers are fresh.
-# A large job's gatherer makes half a million records a round. With Python's own thresholds, the
-# garbage collector would double its work by visiting them again and again.
-_GC_THRESHOLDS = (100_000, 100, 10)
+# A large job's gatherer makes some thirty records for each rank in a round, and frees them in the
+# next. With Python's own thresholds, the garbage collector would visit them again and again.
+_GC_THRESHOLD_PER_RANK = 64
 _ASKING = Judgement(Verdict("starting", "asking the job's other nodes"))
 
 
@@ -243,9 +244,10 @@ class JobWatch:
             self._result = (_ASKING, (), ())
 
     def _gather(self, local: tuple[RankState, ...], peers: list[Peer], now: float) -> None:
-        if self._relays.sections and gc.get_threshold() != _GC_THRESHOLDS:
-            self._usual_gc_thresholds = gc.get_threshold()
-            gc.set_threshold(*_GC_THRESHOLDS)
+        threshold = _GC_THRESHOLD_PER_RANK * self._job.world_size
+        if self._relays.sections and gc.get_threshold()[0] < threshold:
+            self._usual_gc_thresholds = self._usual_gc_thresholds or gc.get_threshold()
+            gc.set_threshold(threshold)
         if self._job.world_size <= _JUDGE_IN_SAMPLE_UP_TO:
             self._judge(local, peers, now)
         elif not self._judging:
@@ -255,7 +257,7 @@ class JobWatch:
     def _judge(self, local: tuple[RankState, ...], peers: list[Peer], now: float) -> None:
         try:
             job, previous = self._job, self._result[0].verdict
-            remote = tuple(rank for peer in peers for rank in peer.ranks(now))
+            remote = tuple(chain.from_iterable([peer.ranks(now) for peer in peers]))
             seen = {rank.rank for rank in (*local, *remote)}
             vanished = {n for peer in peers if peer.vanished(now) for n in peer.node.ranks} - seen
             ranks, stall = (*local, *remote), self._result[0].stall

@@ -27,7 +27,7 @@ from gpuvitals.jobs.verdicts import deaths, skips
 from gpuvitals.jobs.verdicts.blame import Blame
 from gpuvitals.jobs.verdicts.hangs import absence_evidence, blame
 from gpuvitals.jobs.verdicts.model import Verdict
-from gpuvitals.jobs.verdicts.stalls import Stall, stall_seconds
+from gpuvitals.jobs.verdicts.stalls import Stall, graph_of, stall_seconds
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph, skipped
 from gpuvitals.jobs.verdicts.wording import also, names, rank_list, who
@@ -56,7 +56,7 @@ def failure(
         return None
     lost_ratio = None if all(rank.ended for rank in ranks) else 1.0
     victims = [rank for rank in dead if _is_victim(rank, graph, bool(left_early))]
-    in_stall = WaitGraph(stall) if stall else graph
+    in_stall = graph_of(stall) if stall else graph
     if not left_early and (timed_out := _timed_out(dead, in_stall, bool(stall))):
         found = blame(in_stall, len(ranks) >= world_size, unarrived)
         lead = f"{who(timed_out)} ended during a hang: "
@@ -85,7 +85,8 @@ def _age(rank: RankState) -> float:
 def _left_early(graph: WaitGraph) -> list[RankState]:
     """Returns the ranks that finished, leaving peers in a collective that can never complete."""
     left: dict[int, RankState] = {}
-    for members in graph.groups.values():
+    has_finishers = "finished" in {rank.life for rank in graph.ranks}
+    for members in graph.groups.values() if has_finishers else ():
         if not any(rank.life == "finished" for rank, _ in members):
             continue
         # On a step that is not timed, gloo counts the collective that failed as completed.

@@ -17,7 +17,7 @@ from gpuvitals.jobs.verdicts.places import with_place
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES, Rules
 from gpuvitals.jobs.verdicts.slow import largest_loss, mean_delays
 from gpuvitals.jobs.verdicts.stalls import Stall, last_stall
-from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.jobs.verdicts.state import RankState, any_pipelined
 from gpuvitals.jobs.verdicts.stepless import steps_not_found
 from gpuvitals.jobs.verdicts.suspension import suspension
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
@@ -88,7 +88,7 @@ def _judge(
     if verdict := hangs.hang(live, rules, others, bool(previous and previous.state == "hung")):
         return Judgement(verdict)
     groups = stragglers.paced_groups(live)
-    lateness = stragglers.lateness(groups, world_size)
+    lateness = stragglers.lateness(groups, world_size, any_pipelined(live))
     was_slow = previous if previous and previous.state == "straggler" else None
     was_network = bool(was_slow and was_slow.cause == "network")
     steady = (

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from gpuvitals.jobs.verdicts import wording
 from gpuvitals.jobs.verdicts.model import MAX_EVIDENCE, Verdict
 from gpuvitals.jobs.verdicts.profiles import EARLIER, LONG, RECENT, Key
-from gpuvitals.jobs.verdicts.state import Frame, Place, Profile, RankState, Tally
+from gpuvitals.jobs.verdicts.state import Frame, Place, Profile, RankState, Tally, any_pipelined
 from gpuvitals.probe.formats.profile import is_library
 
 _PROFILED_RANKS = 32  # So many of a job's first ranks serve as the reference.
@@ -84,7 +84,7 @@ def with_place(
     profiles = {rank.rank: rank.profile for rank in ranks if rank.profile and not rank.ended}
     search = _Search(verdict, previous.location if previous else None)
     if verdict.ranks:
-        location, evidence = search.late_rank(profiles, any(rank.pipelined for rank in ranks))
+        location, evidence = search.late_rank(profiles, any_pipelined(ranks))
     elif verdict.cause == "dataloader":
         location, evidence = search.all_loaders(profiles.values())
     else:

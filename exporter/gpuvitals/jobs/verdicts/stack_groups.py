@@ -15,9 +15,12 @@ def group_stacks(ranks: Sequence[RankState], culprits: Collection[int]) -> tuple
     stays, since it shows where most ranks wait.
     """
     members: dict[Stack, list[int]] = {}
+    last: tuple[Stack, list[int]] = (), []
     for rank in ranks:
         if rank.stack:
-            members.setdefault(rank.stack, []).append(rank.rank)
+            if rank.stack is not last[0]:  # Neighbours often share one, and hashing it is slow.
+                last = rank.stack, members.setdefault(rank.stack, [])
+            last[1].append(rank.rank)
     named = set(culprits)
     groups = sorted(
         ((stack, sorted(numbers)) for stack, numbers in members.items()),

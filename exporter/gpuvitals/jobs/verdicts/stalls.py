@@ -8,6 +8,7 @@ So the states from the last sample of the stall are kept, and the failure is jud
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from gpuvitals.jobs.verdicts.state import RankState
 from gpuvitals.jobs.verdicts.wait_graph import WaitGraph
@@ -16,6 +17,18 @@ Stall = tuple[RankState, ...]
 
 _STALL_SECONDS = 2.0
 _STALL_STEPS = 5
+
+
+class _SeenStall(Stall):
+    """A failed job is judged by the same stall in every sample, so its graph is kept."""
+
+    @cached_property
+    def graph(self) -> WaitGraph:
+        return WaitGraph(list(self))
+
+
+def graph_of(stall: Stall) -> WaitGraph:
+    return stall.graph if isinstance(stall, _SeenStall) else WaitGraph(stall)
 
 
 def stall_seconds(ranks: Sequence[RankState]) -> float:
@@ -32,7 +45,7 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
     limit = stall_seconds(ranks)
     has_failed = any(rank.life in ("crashed", "killed") for rank in ranks)
     if not has_failed and all(rank.idle_seconds > limit for rank in ranks):
-        return before if _a_wait_has_failed(ranks, before) else tuple(ranks)
+        return before if _a_wait_has_failed(ranks, before) else _SeenStall(ranks)
     steps = {rank.rank: rank.steps for rank in before}
     still = {
         r.rank
@@ -43,7 +56,7 @@ def last_stall(ranks: Sequence[RankState], before: Stall) -> Stall:
         return ()
     # Only the ranks that were waiting may have moved. If another has, the stall is over.
     moved = {rank.rank for rank in ranks} - still
-    return before if not moved or moved <= WaitGraph(before).waiting else ()
+    return before if not moved or moved <= graph_of(before).waiting else ()
 
 
 def _a_wait_has_failed(ranks: Sequence[RankState], before: Stall) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple, get_args
 
@@ -298,3 +299,8 @@ class RankState(Struct, frozen=True, gc=False):
     @property
     def pipelined(self) -> bool:
         return any(map(_transfers, self.groups))
+
+
+def any_pipelined(ranks: Iterable[RankState]) -> bool:
+    """This runs no Python for each rank, which matters in a job of thousands."""
+    return any(map(_transfers, chain.from_iterable(map(attrgetter("groups"), ranks))))

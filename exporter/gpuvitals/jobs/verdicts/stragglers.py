@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import sub
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,7 +42,7 @@ Rule = Callable[[Lateness, list[Member]], str | None]
 
 def paced_groups(ranks: Sequence[RankState]) -> Groups:
     """The groups in which at least two ranks can be compared."""
-    groups: dict[str, list[Member]] = {}
+    groups: defaultdict[tuple[str, int], list[Member]] = defaultdict(list)
     for rank in ranks:
         if (pace := rank.pace) is None or rank.ended:
             continue
@@ -49,8 +51,8 @@ def paced_groups(ranks: Sequence[RankState]) -> Groups:
             # Sends and receives are timed only as a part of the whole.
             own = GroupStats(group.name, pace.wait) if group.transfers else paces.get(group.name)
             if own is not None:
-                groups.setdefault(group.key, []).append(Member(rank, pace, group, own))
-    return {key: members for key, members in groups.items() if len(members) > 1}
+                groups[group.name, group.first_rank].append(Member(rank, pace, group, own))
+    return {members[0].group.key: members for members in groups.values() if len(members) > 1}
 
 
 def _medians_of_others(values: list[float]) -> list[float]:
@@ -60,30 +62,33 @@ def _medians_of_others(values: list[float]) -> list[float]:
     return [((b if value <= a else a) + (d if value <= c else c)) / 2 for value in values]
 
 
-def _compare(members: list[Member]) -> Iterator[tuple[Lateness, float]]:
-    """Each member's lateness in this group, and how much less it waits in all its groups."""
-    here = _medians_of_others([member.group_pace.wait.median for member in members])
-    overall = _medians_of_others([member.pace.wait.median for member in members])
-    for member, peers_here, peers_overall in zip(members, here, overall, strict=True):
-        # A rank held up in another group comes late to this one, but waits as long overall.
-        spared = peers_overall - member.pace.wait.median
-        seconds = max(0.0, min(peers_here - member.group_pace.wait.median, spared))
-        yield Lateness(seconds, member, members), spared
+def _compare(members: list[Member]) -> Iterator[tuple[Member, float, float]]:
+    """Each member, how much less it waits in this group, and how much less in all its groups."""
+    here = [member.group_pace.wait.median for member in members]
+    overall = [member.pace.wait.median for member in members]
+    less_here, less_overall = (map(sub, _medians_of_others(each), each) for each in (here, overall))
+    return zip(members, less_here, less_overall, strict=True)
 
 
-def lateness(groups: Groups, world_size: int) -> dict[int, Lateness]:
+def lateness(groups: Groups, world_size: int, has_stages: bool) -> dict[int, Lateness]:
     """By rank, in the group where it is latest."""
     worst: dict[int, Lateness] = {}
     least_spared: dict[int, float] = {}
     among_twins: dict[int, Lateness] = {}
     for members in groups.values():
-        for late, spared in _compare(members):
-            number, group = late.member.rank.rank, late.member.group
+        for member, less, spared in _compare(members):
+            # A rank held up in another group comes late to this one, but waits as long overall.
+            seconds = less if less < spared else spared
+            late = Lateness(seconds if seconds > 0 else 0.0, member, members)
+            number, group = member.rank.rank, member.group
             if number not in worst or late.seconds > worst[number].seconds:
                 worst[number] = late
-            if not group.transfers and group.size < world_size:
-                among_twins[number] = late
-            least_spared[number] = min(spared, least_spared.get(number, spared))
+            if has_stages:
+                if not group.transfers and group.size < world_size:
+                    among_twins[number] = late
+                least_spared[number] = min(spared, least_spared.get(number, spared))
+    if not has_stages:
+        return worst
     stages = [late for late in worst.values() if late.member.rank.pipelined]
     common = statistics.median_low([_growth_ratio(late.member.pace) for late in stages] or [0.0])
     for late in stages:
@@ -128,7 +133,9 @@ def straggler(
             references[group.key] = Reference([member.pace for member in late.members], rules)
         return references[group.key].is_steadily_later(pace)
 
-    culprits = sorted(filter(counts, by_rank.values()), key=lambda late: -late.seconds)
+    least = rules.still_late * rules.late_seconds
+    suspects = [late for late in by_rank.values() if late.seconds >= least]
+    culprits = sorted(filter(counts, suspects), key=lambda late: -late.seconds)
     if not culprits:
         return None
     # Lesser delays are hidden behind the worst one, and cost the job nothing for now.

@@ -22,7 +22,7 @@ from gpuvitals.jobs.peers.watch import JobWatch
 from gpuvitals.jobs.signals import SIGNALS
 from gpuvitals.jobs.verdicts.causes import cpu_limits
 from gpuvitals.jobs.verdicts.rules import DEFAULT_RULES
-from gpuvitals.jobs.verdicts.state import Frame, RankState, Spread, StepStats
+from gpuvitals.jobs.verdicts.state import Frame, RankState, Spread, StepCost, StepStats
 from gpuvitals.probe.formats import roster
 from gpuvitals.settings import Settings
 from tests.support.large_job import DELAY, STEP, LargeJob
@@ -199,6 +199,32 @@ def test_a_stack_that_neighbours_share_is_sent_once():
     body = json.encode({relayed.KEY: list(relayed.encode([sent]))})
     assert body.count(b"usual.py") == 1
     assert list(relayed.decode(relayed.parse(body))) == [sent]
+
+
+def test_a_stack_is_shared_across_nodes_and_never_taken_from_the_wrong_one():
+    stacks = [(Frame(name, 1, "f"),) for name in ("first.py", "usual.py", "usual.py", "usual.py")]
+    sent = [MemberReport(n, (RankState(n, stack=stack),)) for n, stack in enumerate(stacks)]
+    entries = list(relayed.encode(sent))
+    assert json.encode(entries).count(b"usual.py") == 1
+
+    def heard(entries):
+        return list(relayed.decode(relayed.parse(json.encode({relayed.KEY: entries}))))
+
+    assert heard(entries) == sent
+    assert heard([entries[0], Raw(b"7"), *entries[2:]]) == sent[:1]
+
+
+@pytest.mark.parametrize(
+    ("stands_still", "idle", "is_sent"), [(True, 60, False), (True, 1, True), (False, 60, True)]
+)
+def test_steps_are_left_out_only_for_a_rank_that_is_still_in_a_hang(stands_still, idle, is_sent):
+    pace = StepStats(8, 1.5, 0.0, Spread(0.0, 0.0, 0.0), ((9, 0.5),))
+    rank = RankState(0, idle_seconds=idle, pace=pace, costs=(StepCost(*[9] * 9),))
+    entries = relayed.encode([MemberReport(0, (rank,))], stands_still)
+    (member,) = relayed.decode(relayed.parse(json.encode({relayed.KEY: list(entries)})))
+    (heard,) = member.ranks
+    assert heard.pace.step_seconds == 1.5
+    assert (bool(heard.costs), bool(heard.pace.wait_by_step())) == (is_sent, is_sent)
 
 
 def through_a_relay(ranks):

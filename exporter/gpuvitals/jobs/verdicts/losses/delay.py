@@ -83,12 +83,13 @@ class DelayModel:
             for index in members:
                 cost = costs[index]
                 # A light stage has time to spare, but not for the batch that all stages wait for.
-                late = max(work[index] - level, min(cost.loader, work[index] - typical[stage]), 0)
-                if not late:  # This is so for half the ranks, and nothing is to be explained.
-                    hidden[index] = sum(cost.hideable)
+                extra, hideable = work[index] - typical[stage], cost.gc + cost.cpu
+                if extra <= 0:  # This is so for half the ranks, and nothing is to be explained.
+                    hidden[index] = hideable
                     continue
+                late = max(work[index] - level, min(cost.loader, extra))
                 own = _explain(late, cost)
-                hidden[index] = sum(cost.hideable) - own[3] - own[4]
+                hidden[index] = hideable - own[3] - own[4]
                 if late > _NEGLIGIBLE * duration:
                     parts[index] = own
         self._hidden.append(hidden)
@@ -120,16 +121,19 @@ class DelayModel:
         self, costs: Sequence[StepCost], work: list[int]
     ) -> tuple[list[float], list[float]]:
         """Each rank's clean work, and what is typical of each stage."""
-        may_hide = all(cost.flags & CostFlag.GPU_BUSY for cost in costs)
+        may_hide = all(flags & CostFlag.GPU_BUSY for flags in {cost.flags for cost in costs})
         clean: list[float] = [0.0] * len(costs)
         typical = []
         for members, history in zip(self.stages, self._least_work, strict=True):
-            own = {index: max(work[index] - sum(costs[index].measured), 0) for index in members}
-            history.append(min(own.values()))
+            own = [
+                max(work[index] - cost.loader - cost.compiling - cost.allocator, 0)
+                for index, cost in zip(members, map(costs.__getitem__, members), strict=True)
+            ]
+            history.append(min(own))
             # A pause that a busy GPU hid did not lengthen the work, so it must not be taken off.
             floor = min(history[-1], median_low(history)) if may_hide else 0
-            for index in members:
-                clean[index] = max(own[index] - sum(costs[index].hideable), floor)
+            for index, rest in zip(members, own, strict=True):
+                clean[index] = max(rest - costs[index].gc - costs[index].cpu, floor)
             typical.append(median_low(clean[index] for index in members))
         return clean, typical
 
@@ -183,7 +187,7 @@ def _explain(late: float, cost: StepCost) -> list[float]:
     loader, compiling, allocator, gc, cpu = cost[3:8]
     measured, hideable = loader + compiling + allocator, gc + cpu
     if late <= measured:
-        scale = late / measured
+        scale = late and late / measured
         return [loader * scale, compiling * scale, allocator * scale, 0, 0, 0]
     late -= measured
     if late <= hideable:

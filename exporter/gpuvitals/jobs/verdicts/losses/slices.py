@@ -63,7 +63,7 @@ class Slicer:
         for costs in self._new_steps(ranks):
             number = costs[0].number
             gap, self._last_step = number - self._last_step, number
-            if any(cost.flags & CostFlag.PAUSED for cost in costs):
+            if any(flags & CostFlag.PAUSED for flags in {cost.flags for cost in costs}):
                 self.skip_through(number + 1)  # Other ranks may wait for it in their next step.
             if number > self._skip_through:
                 gap = min(gap, number - self._skip_through)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuvitals.jobs.verdicts.state import RankState
+from gpuvitals.jobs.verdicts.state import RankState, any_pipelined
 
 
 def stages_of(ranks: Sequence[RankState]) -> list[list[int]]:
     """Each stage's members, as indexes into `ranks`, which is the whole job."""
+    if not any_pipelined(ranks):
+        return [list(range(len(ranks)))]
     stages: dict[int, list[int]] = {}
     for index, rank in enumerate(ranks):
         stages.setdefault(_stage(rank, len(ranks)) if rank.pipelined else 0, []).append(index)

@@ -71,7 +71,7 @@ class CyclicSampling:
     """Times one step in each cycle, while the probe goes on choosing the stride that it would use.
 
     The probe's clock is stopped while the job awaits its turn, so it sees the step's real length,
-    and does its work of once a second as often as it would in a job that never waits.
+    and does its periodic CUDA work as often as it would in a job that never waits.
     """
 
     def __init__(self):

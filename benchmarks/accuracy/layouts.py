@@ -16,7 +16,7 @@ from benchmarks.accuracy.scenarios import MANY_COLLECTIVES
 
 # Emulated GPUs compute nothing, so tensors there can be large enough to take time on the wire.
 WIDTH = {"cpu": 32, "cuda": 512}
-_ACTIVATION_FLOATS = {"cpu": 1024, "cuda": 256 * 1024}
+_ACTIVATION_FLOATS = {"cpu": 4096, "cuda": 256 * 1024}
 _BLOCKS = 2
 _MICROBATCHES = 4
 

@@ -37,7 +37,7 @@ class ReportSink(Protocol):
 class Reading(NamedTuple):
     training: Training
     failed: tuple[str, ...] = ()  # The names of the stages that raised, or were too slow.
-    gpu_pids: frozenset[int] = frozenset()
+    devices: Sequence[Device] = ()  # As they were when the jobs were read.
     read_at: float = 0.0  # Monotonic.
     is_kept: bool = False  # Whether it was kept from an earlier sample, since its jobs are calm.
 
@@ -51,7 +51,9 @@ class JobsStage:
         lifetime = max(settings.sample_timeout + 2 * settings.sample_interval, MIN_LIFETIME)
         self._thread: SideThread[Reading] = SideThread("gpuvitals-jobs", lifetime)
         self._first_patience = settings.sample_timeout / 2
-        self._last: Reading | None = None
+        self._last: Reading | None = None  # What the sampler was given.
+        self._newest: Reading | None = None  # The thread's own, which may have come too late.
+        self._devices: Sequence[Device] = ()
 
     @property
     def is_behind(self) -> bool:
@@ -63,19 +65,15 @@ class JobsStage:
 
         Calm jobs are read only if that `is_wanted`. With `now`, new pages are looked for too.
         """
-        pids = frozenset(p.pid for device in devices for p in device.processes or ())
-        last = self._last
-        # A new process on a GPU may be a new rank.
-        if last is None or now or last.failed or not pids <= last.gpu_pids or self._thread.is_busy:
-            last = None
-        elif not last.training.pages:
-            if time.monotonic() < last.read_at + _JOBLESS_SAMPLES * min(self._interval, 1.0):
+        self._devices, last = devices, self._last
+        if last and not (now or last.training.pages or last.failed or self._thread.is_busy):
+            is_recent = time.monotonic() < last.read_at + _JOBLESS_SAMPLES * min(self._interval, 1)
+            if is_recent and _pids(devices) <= _pids(last.devices):  # A new one may be a rank.
                 return last
-            last = None
         patience = max(min(self._interval / 2, PATIENCE), self._first_patience)
         self._first_patience = 0.0
-        may_keep = None if is_wanted else last
-        reading = self._thread.latest(lambda: self._read(devices, node, pids, may_keep), patience)
+        may_keep = not (now or is_wanted)
+        reading = self._thread.latest(lambda: self._keep_or_read(devices, node, may_keep), patience)
         if reading is None:
             self._log.note("the jobs stage is too slow, so jobs are left out until it ends")
         self._last = reading or Reading(Training(), ("jobs",))
@@ -83,16 +81,24 @@ class JobsStage:
 
     def stop(self, patience: float) -> Sequence[Callable[[], None]]:
         """Returns what is to be closed, which is nothing while the thread still uses it."""
-        sources = (self._reports, self._jobs) if self._thread.close(patience) else ()
-        return [source.close for source in sources if source]
+        if not self._thread.close(patience):
+            return []
+        return [self._close_reports, self._jobs.close]
 
-    def _read(
-        self, devices: Sequence[Device], node: Node, pids: frozenset[int], may_keep: Reading | None
-    ) -> Reading:
+    def _close_reports(self) -> None:
+        if self._reports:
+            if self._last and self._last.is_kept:  # They have not yet seen the latest energy.
+                self._reports.record(self._last.training, self._devices)
+            self._reports.close()
+
+    def _keep_or_read(self, devices: Sequence[Device], node: Node, may_keep: bool) -> Reading:
+        newest, self._newest = self._newest, None
         began, stage, training = time.monotonic(), "jobs", Training()
         try:
-            if may_keep and self._jobs.is_calm():
-                return may_keep._replace(is_kept=True)
+            may_keep = may_keep and newest is not None and newest.training.pages > 0
+            if newest and may_keep and _are_alike(devices, newest.devices) and self._jobs.is_calm():
+                self._newest = newest
+                return newest._replace(is_kept=True)
             with long_work():
                 training = self._jobs.sample(devices, node)
             if self._reports:
@@ -102,4 +108,18 @@ class JobsStage:
         except Exception as error:
             self._log.note(f"the {stage} stage failed", error)
             return Reading(training, (stage,))
-        return Reading(training, (), pids, began)
+        self._newest = Reading(training, (), devices, began)
+        return self._newest
+
+
+def _pids(devices: Sequence[Device]) -> set[int]:
+    return {process.pid for device in devices for process in device.processes or ()}
+
+
+def _are_alike(devices: Sequence[Device], earlier: Sequence[Device]) -> bool:
+    """Whether the GPUs have nothing new for a job's report: no fault, process or peak of memory."""
+
+    def news(device: Device) -> object:
+        return device.health, device.xids, [(p.pid, p.peak_bytes) for p in device.processes or ()]
+
+    return list(map(news, devices)) == list(map(news, earlier))

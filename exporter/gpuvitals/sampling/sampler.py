@@ -59,6 +59,7 @@ class Sampler:
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._failures = FailureLog(_log)
         self._jobs = JobsStage(settings, jobs, reports, self._failures) if jobs else None
+        self._is_behind = False  # Of the published snapshot's jobs.
         self._has_readers: Callable[[], bool] = lambda: True
         self._ready = threading.Event()
         self._closing = threading.Event()
@@ -93,8 +94,7 @@ class Sampler:
 
     def catch_up(self) -> Future[None] | None:
         """Done once the latest snapshot has its jobs as of now. None if its sample read them."""
-        is_behind = self._jobs is not None and self._jobs.is_behind
-        return self._request(self._requests_for_jobs) if is_behind else None
+        return self._request(self._requests_for_jobs) if self._is_behind else None
 
     def _request(self, queue: list[Future[None]]) -> Future[None]:
         request: Future[None] = Future()
@@ -130,7 +130,7 @@ class Sampler:
         while not self._closing.is_set():
             requests = _emptied(self._requests)
             snapshot = self._take(is_requested=bool(requests))
-            self._published = snapshot, time.monotonic()
+            self._publish(snapshot, time.monotonic())
             if not self.ready and not self._still_pending(snapshot):
                 self._ready.set()
             for callback in self._subscribers:
@@ -151,7 +151,7 @@ class Sampler:
         while self._wake.wait(due - time.monotonic()):
             self._wake.clear()
             requests = _emptied(self._requests_for_jobs)
-            if requests and self._jobs and self._jobs.is_behind:
+            if requests and self._jobs and self._is_behind:
                 self._read_jobs_again(self._jobs)
             for request in requests:
                 request.set_result(None)
@@ -164,8 +164,21 @@ class Sampler:
         snapshot, published_at = self._published
         reading = jobs.take(snapshot.devices, snapshot.node, is_wanted=True, now=False)
         failed = tuple(dict.fromkeys((*snapshot.failed_stages, *reading.failed)))
-        snapshot = dataclasses.replace(snapshot, training=reading.training, failed_stages=failed)
-        self._published = snapshot, published_at
+        before, after = snapshot.training.cuda_memory, reading.training.cuda_memory
+        devices = tuple(
+            replace(device, cuda_memory=after[device.uuid])
+            if device.uuid in after and device.cuda_memory is before.get(device.uuid, False)
+            else device
+            for device in snapshot.devices
+        )
+        snapshot = dataclasses.replace(
+            snapshot, devices=devices, training=reading.training, failed_stages=failed
+        )
+        self._publish(snapshot, published_at)
+
+    def _publish(self, snapshot: Snapshot, at: float) -> None:
+        self._published = snapshot, at
+        self._is_behind = self._jobs is not None and self._jobs.is_behind
 
     def _take(self, is_requested: bool) -> Snapshot:
         self._failed = []

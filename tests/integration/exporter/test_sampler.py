@@ -1,9 +1,16 @@
 """A stage that raises or stalls does not take the others with it, or leave old values behind."""
 
+import asyncio
 import threading
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
 
 from gpuvitals.demo.node import SimulatedNode
-from gpuvitals.devices.model import AVAILABLE, Device, Driver, Process
+from gpuvitals.devices.model import AVAILABLE, CudaMemory, Device, Driver, Process
+from gpuvitals.http.server.rendering import Renderings
+from gpuvitals.http.server.routes import Routes
 from gpuvitals.jobs.model import Training
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.settings import Settings
@@ -83,26 +90,30 @@ def test_a_node_with_no_pages_looks_less_often_unless_it_is_asked_or_a_gpu_gains
         assert looks[-1] == 2
 
 
-def test_calm_jobs_are_read_only_for_a_reader_and_never_at_the_drivers_cost():
-    settings, reads, readers = Settings(sample_interval=0.3, sample_timeout=5), [], []
-    jobs = Stage(lambda *_: reads.append(1) or Training(pages=len(reads)))
-    samples, node = [], SimulatedNode(settings)
-    gpus = Stage(lambda: samples.append(1) or node.sample())
-    sampler = Sampler(settings, gpus, jobs=jobs)
+@pytest.mark.parametrize("path", ["/metrics", "/json", "/jobs/any", "/peer"])
+def test_calm_jobs_are_read_only_for_a_reader_and_never_at_the_drivers_cost(path):
+    settings, reads, readers, seen = Settings(sample_interval=0.2, sample_timeout=60), [], [], []
+
+    def read_jobs(*_):
+        reads.append(1)
+        return Training(pages=len(reads), cuda_memory={"GPU-a": CudaMemory(len(reads), 99, 1.0)})
+
+    gpus = Stage(lambda: (Driver(AVAILABLE), (Device(0, "GPU-a", "H100"),)))
+    cuda = Stage(lambda _, gpus, __, memory: (replace(gpus[0], cuda_memory=memory["GPU-a"]),))
+    cuda.add_to, cuda.state = cuda.sample, AVAILABLE
+    sampler = Sampler(settings, gpus, jobs=Stage(read_jobs), cuda=cuda)
     sampler.rest_unless(lambda: bool(readers))
+    sampler.subscribe(seen.append)
+    routes = Routes(settings, sampler, Renderings(settings, lambda: sampler.latest))
     with sampler:
-        eventually(lambda: len(samples) > 3)
-        assert len(reads) == sampler.latest.training.pages == 1
-        seen = []
-        sampler.subscribe(seen.append)
-        eventually(lambda: seen)
-        sampler.catch_up().result(10)
-        caught_up = sampler.latest
-        assert caught_up.training.pages == 2
-        assert caught_up.taken_at in [snapshot.taken_at for snapshot in seen]
+        eventually(lambda: len(seen) > 3)
+        assert len(reads) == 1
+        asyncio.run(routes.handle(SimpleNamespace(path=path, headers={}, query={})))
+        latest = eventually(lambda: sampler.latest.training.pages == 2 and sampler.latest)
+        assert latest.devices[0].cuda_memory.free_bytes == 2
+        eventually(lambda: latest.taken_at in [snapshot.taken_at for snapshot in seen])
         readers.append(1)
-        eventually(lambda: len(reads) > 4)
-        assert sampler.catch_up() is None
+        eventually(lambda: len(reads) > 4 and sampler.catch_up() is None)
 
 
 def test_each_new_failure_of_a_stage_is_logged_once(caplog):

@@ -94,6 +94,14 @@ def test_a_straggler_is_read_in_every_sample(bench, ranks):
     assert not bench.is_calm()
 
 
+def test_the_unread_seconds_before_a_failure_are_not_booked_as_lost(bench, ranks):
+    for _ in range(5):
+        a_second(bench, ranks)
+    ranks[1].finish(1, "ValueError")
+    (job,) = bench.sample(after=0).jobs
+    assert (job.view.verdict.state, job.view.lost_gpu_seconds) == ("failed", pytest.approx(1))
+
+
 def test_steps_that_were_read_late_are_all_given_once_and_then_age_as_usual():
     log, totals = CostLog(2, 1.0), [StepTotals(n, 250_000_000) for n in range(1, 29)]
     assert len(log.update(100.0, totals[:24], [])) == 24

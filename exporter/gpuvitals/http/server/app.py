@@ -14,7 +14,7 @@ from gpuvitals.http.server.listener import Listener, bind
 from gpuvitals.http.server.messages import JSON
 from gpuvitals.http.server.protocol import HttpServer
 from gpuvitals.http.server.rendering import Renderings
-from gpuvitals.http.server.routes import Routes
+from gpuvitals.http.server.routes import Routes, catch_up
 from gpuvitals.http.server.websocket import SnapshotFeed
 from gpuvitals.sampling.sampler import Sampler
 from gpuvitals.sampling.snapshot import Snapshot
@@ -51,7 +51,12 @@ def serve(
         load_client_config(settings.client_config_file)  # A wrong file stops start-up.
     context = security.ssl_context if security else None
     renderings = Renderings(settings, lambda: sampler.latest)
-    feed = SnapshotFeed(lambda: renderings.served_body(JSON), settings.allowed_origins)
+
+    async def latest_json() -> bytes:
+        await catch_up(sampler)
+        return await renderings.served_body(JSON)
+
+    feed = SnapshotFeed(latest_json, settings.allowed_origins)
     sampler.rest_unless(lambda: bool(feed.clients))
     server = HttpServer(Routes(settings, sampler, renderings, past).handle, feed, security)
     with ExitStack() as stack:

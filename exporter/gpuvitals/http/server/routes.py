@@ -18,6 +18,12 @@ from gpuvitals.settings import Settings
 _SHOWING_JOBS = ("/metrics", "/json", "/jobs/", "/peer")
 
 
+async def catch_up(sampler: Sampler) -> None:
+    """Has calm jobs read, if the last sample left them out. It waits only briefly for that."""
+    if reading := sampler.catch_up():
+        await asyncio.wait([asyncio.wrap_future(reading)], timeout=PATIENCE)
+
+
 class Routes:
     def __init__(
         self,
@@ -33,8 +39,8 @@ class Routes:
         self._web_ui = WebUiRoutes(sampler, past)
 
     async def handle(self, request: Request) -> Response:
-        if request.path.startswith(_SHOWING_JOBS) and (reading := self._sampler.catch_up()):
-            await asyncio.wait([asyncio.wrap_future(reading)], timeout=PATIENCE)
+        if request.path.startswith(_SHOWING_JOBS):
+            await catch_up(self._sampler)
         match request.path:
             case "/metrics":
                 return await self._snapshot(

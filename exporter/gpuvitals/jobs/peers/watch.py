@@ -44,6 +44,7 @@ _ASK_AT = 0.75  # Peers are asked this far into the interval, so that their answ
 # A large job's gatherer makes some thirty records for each rank in a round, and frees them in the
 # next. With Python's own thresholds, the garbage collector would visit them again and again.
 _GC_THRESHOLD_PER_RANK = 64
+_USUAL_GC_THRESHOLD = gc.get_threshold()[0]
 _ASKING = Judgement(Verdict("starting", "asking the job's other nodes"))
 
 
@@ -72,7 +73,6 @@ class JobWatch:
         self._relays = Relays({}, ())
         self._relays_verdict = False
         self._settle_seconds = self._rules.settle_seconds
-        self._usual_gc_thresholds: tuple[int, int, int] | None = None
         self._loopback_network = _shared_network(job.ranks, settings.procfs)
         self._result: tuple[Judgement, tuple[RankState, ...], tuple[Gap, ...]] = (_ASKING, (), ())
         self._meter = EfficiencyMeter(settings.latency_window)
@@ -82,7 +82,7 @@ class JobWatch:
         self._gatherer = False
         self._lost_seconds = 0.0
         self._accounted_until: float | None = None
-        self._was_hung = False
+        self._was_hung = self._was_healthy = False
 
     def is_for(self, job: LocalJob) -> bool:
         """Returns False after a restart, and for a later job that came by the same id."""
@@ -146,8 +146,8 @@ class JobWatch:
         self._meter.account.carry_on(time_seconds)
 
     def close(self) -> None:
-        if self._usual_gc_thresholds:
-            gc.set_threshold(*self._usual_gc_thresholds)
+        if self._relays.sections:  # Any other large job raises it again in its next round.
+            gc.set_threshold(_USUAL_GC_THRESHOLD)
         if self._own_fetcher:
             self._own_fetcher.close()
 
@@ -246,7 +246,6 @@ class JobWatch:
     def _gather(self, local: tuple[RankState, ...], peers: list[Peer], now: float) -> None:
         threshold = _GC_THRESHOLD_PER_RANK * self._job.world_size
         if self._relays.sections and gc.get_threshold()[0] < threshold:
-            self._usual_gc_thresholds = self._usual_gc_thresholds or gc.get_threshold()
             gc.set_threshold(threshold)
         if self._job.world_size <= _JUDGE_IN_SAMPLE_UP_TO:
             self._judge(local, peers, now)
@@ -320,7 +319,9 @@ class JobWatch:
     def _count_lost_time(self, verdict: Verdict, local: tuple[RankState, ...], now: float) -> None:
         live = [rank for rank in local if not rank.ended]
         elapsed = 0.0 if self._accounted_until is None else now - self._accounted_until
-        hung = verdict.state == "hung"
+        if self._was_healthy:  # It may have been left unread, for as long as it stayed so.
+            elapsed = min(elapsed, self._settings.sample_interval)
+        hung, self._was_healthy = verdict.state == "hung", verdict.state == "healthy"
         if hung and not self._was_hung:  # The wait for the threshold was lost too.
             elapsed = min((rank.idle_seconds for rank in live), default=0.0)
         self._was_hung = hung or (self._was_hung and all(r.idle_seconds > elapsed for r in live))

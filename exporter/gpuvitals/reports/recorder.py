@@ -117,7 +117,7 @@ class Recorder:
         self._works = True
         self.budget.note_write(len(data), entry.size)
         age = now - report.started_at_unix_ms / 1e3
-        wait = min(max(age / 4, _YOUNG_WRITE_EVERY), WRITE_EVERY)
+        wait = min(max(age, _YOUNG_WRITE_EVERY), WRITE_EVERY)
         entry.size, entry.write_at = len(data), now + wait if report.running else math.inf
 
     def _note_error(self, error: OSError) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuvitals.workloads.model import Owner
 
 _CALM_SAMPLES = 4.5  # Or seconds, if that is sooner. Calm jobs are read again after so many.
+_MAX_CALM_PAGES = 16  # A request would wait too long for more to be read.
 
 
 class JobMonitor:
@@ -66,8 +67,9 @@ class JobMonitor:
 
         That is so for a few seconds if every job is healthy, and goes on as it did.
         """
-        now = self._clock()
-        may_rest = now.monotonic < self._calm_until and not self._registry.has_backlog
+        now, registry = self._clock(), self._registry
+        is_small = len(registry.pages) <= _MAX_CALM_PAGES and not registry.has_backlog
+        may_rest = is_small and now.monotonic < self._calm_until
         return may_rest and self._builder is not None and self._builder.is_calm(now)
 
     def watch_of(self, job_id: str) -> JobWatch | None:

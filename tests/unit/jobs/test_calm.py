@@ -84,6 +84,16 @@ def test_no_job_rests_beside_one_that_is_not_known_to_be_healthy(other, bench, r
     assert not bench.is_calm()
 
 
+@pytest.mark.parametrize(("size", "rests"), [(16, True), (17, False)])
+def test_many_ranks_are_read_in_every_sample_so_that_no_scrape_waits_for_them(size, rests, bench):
+    ranks = [bench.rank(rank=rank, world_size=size) for rank in range(size)]
+    for _ in range(6):
+        a_second(bench, ranks)
+        bench.sample(after=0)
+    a_second(bench, ranks)
+    assert bench.is_calm() == rests
+
+
 def test_a_straggler_is_read_in_every_sample(bench, ranks):
     for _ in range(70):
         a_second(bench, ranks[:1], all_reduce_ms=200)

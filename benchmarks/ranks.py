@@ -83,7 +83,8 @@ def step(page, now, seconds=STEP_SECONDS, stride=1):
     page.loader_waited(loader_wait := about(400_000), now)
     page.series("cuda_launch", method="canary").record(about(4200))
     waits = {group: (communicate(page, group, is_timed), 0) for group in range(len(page.groups))}
-    number, duration = page.end_step(now), round(seconds * 1e9)
+    page.end_step(now)
+    duration = round(seconds * 1e9)
     gc, cpu_wait = GROWING["gc"], GROWING["cpu_wait"]
     flags = StepFlag.TIMED * is_timed + StepFlag.ON_GPU
     page.add_totals(*StepTotals(number, duration, loader_wait, gc, cpu_wait, 0, 0, 0, flags))

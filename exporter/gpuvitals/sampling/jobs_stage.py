@@ -95,8 +95,7 @@ class JobsStage:
         newest, self._newest = self._newest, None
         began, stage, training = time.monotonic(), "jobs", Training()
         try:
-            may_keep = may_keep and newest is not None and newest.training.pages > 0
-            if newest and may_keep and _are_alike(devices, newest.devices) and self._jobs.is_calm():
+            if may_keep and newest and self._still_holds(newest, devices):
                 self._newest = newest
                 return newest._replace(is_kept=True)
             with long_work():
@@ -110,6 +109,10 @@ class JobsStage:
             return Reading(training, (stage,))
         self._newest = Reading(training, (), devices, began)
         return self._newest
+
+    def _still_holds(self, reading: Reading, devices: Sequence[Device]) -> bool:
+        has_jobs = reading.training.pages > 0
+        return has_jobs and _are_alike(devices, reading.devices) and self._jobs.is_calm()
 
 
 def _pids(devices: Sequence[Device]) -> set[int]:

@@ -23,7 +23,6 @@ import pynvml
 _INVALID_ARGUMENT, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND, _VERSION_MISMATCH = 2, 7, 13, 25
 _TIMEOUT = 10
 _NOT_AVAILABLE = 2**64 - 1
-_TEMPERATURE_V1 = 1 << 24 | 12  # The version, and the structure's size.
 _USUAL_ROOM = 128
 _ATTEMPTS = 3
 _FIELD_REQUEST = struct.Struct("II32x")  # An nvmlFieldValue_t with only its id and its scope.
@@ -92,10 +91,15 @@ def _numbers(record: Any) -> SimpleNamespace:
     return SimpleNamespace(**{name: each for name, each in members.items() if type(each) is int})
 
 
-def _fill(function: str, structure: str, version: int, handle: object) -> SimpleNamespace:
+def _blank(structure: str, version: int) -> Any:
     record = STRUCTURES[structure]()
     if version:
         record.version = version << 24 | ctypes.sizeof(record)
+    return record
+
+
+def _fill(function: str, structure: str, version: int, handle: object) -> SimpleNamespace:
+    record = _blank(structure, version)
     _call(function, handle, ctypes.byref(record))
     return _numbers(record)
 
@@ -121,7 +125,8 @@ class _NewestFabricInfo:
 
 
 def _temperature(handle: object, sensor: int) -> Any:
-    record = STRUCTURES["nvmlTemperature_v1_t"](_TEMPERATURE_V1, sensor)
+    record = _blank("nvmlTemperature_v1_t", 1)
+    record.sensorType = sensor
     _call("nvmlDeviceGetTemperatureV", handle, ctypes.byref(record))
     return record.temperature
 

@@ -84,9 +84,10 @@ def _age(rank: RankState) -> float:
 
 def _left_early(graph: WaitGraph) -> list[RankState]:
     """Returns the ranks that finished, leaving peers in a collective that can never complete."""
+    if "finished" not in {rank.life for rank in graph.ranks}:
+        return []
     left: dict[int, RankState] = {}
-    has_finishers = "finished" in {rank.life for rank in graph.ranks}
-    for members in graph.groups.values() if has_finishers else ():
+    for members in graph.groups.values():
         if not any(rank.life == "finished" for rank, _ in members):
             continue
         # On a step that is not timed, gloo counts the collective that failed as completed.

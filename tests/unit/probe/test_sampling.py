@@ -81,6 +81,12 @@ def test_the_stride_follows_the_number_of_collectives_before_another_step_is_tim
     assert timed == [*range(1, 13), *chosen(13, 85, 64), *range(85, 97)]
 
 
+@pytest.mark.parametrize(("count", "lost"), [(1, 36), (1, 5000), (500, 100_000)])
+def test_a_destroyed_group_that_takes_its_count_along_gets_no_more_steps_timed(count, lost):
+    timed = timed_steps(lambda step: count - lost * (step == 202), 250)
+    assert timed == timed_steps(count, 250)
+
+
 @pytest.mark.parametrize("onset", [130, 131, 132, 133])
 def test_a_change_of_pace_and_its_end_each_start_a_burst(onset):
     timed = timed_steps(500, lambda step: 300 if onset <= step < 400 else 250, 500)

@@ -130,6 +130,10 @@ def test_issuing_a_collective_is_progress_also_where_it_is_not_intercepted(jobs)
     assert jobs["collective_out_of_sight"].result is None
 
 
+def test_a_collective_is_still_progress_after_a_destroyed_group_has_taken_its_count_along(jobs):
+    assert jobs["collective_out_of_sight_after_a_group_is_destroyed"].result is True
+
+
 def test_the_probe_does_not_keep_process_groups_from_being_destroyed_at_exit(jobs):
     assert jobs["holders_of_the_groups"].result == 0
 

@@ -83,6 +83,7 @@ class Sampling:
         self.stride, self.least_stride = 1, least_stride
         self._reviewed: tuple[int, int, int, int] | None = None
         self._timed_steps = 0  # Since the last review that had a price.
+        self._issued = 0  # The collectives between the last two reviews.
         self._unpriced = 0
         self._prices: deque[float] = deque(maxlen=3)  # For each collective.
         self._step_times: deque[float] = deque(maxlen=12)  # The mean of each review's steps.
@@ -106,8 +107,9 @@ class Sampling:
             if step % REVIEW_EVERY == 1:
                 steps, collectives, then, spent = self._reviewed
                 self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
-                issued = collectives_so_far - collectives
-                self._review(step, step - 1 - steps, issued, now - then, spent_so_far - spent)
+                if collectives_so_far >= collectives:  # A destroyed group takes its count along.
+                    self._issued = collectives_so_far - collectives
+                self._review(step, step - 1 - steps, self._issued, now - then, spent_so_far - spent)
         if self._plan[0] != self.stride or step > self._plan[1]:
             self._plan = (self.stride, _next_chosen(step, self.stride))
         timed = step <= self._burst_until or step == self._plan[1]

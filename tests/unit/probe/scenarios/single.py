@@ -279,6 +279,26 @@ def collective_out_of_sight():
 
 
 @scenario
+def collective_out_of_sight_after_a_group_is_destroyed():
+    watch()
+    join_group()
+    side = dist.new_group()
+    for _ in range(50):
+        dist.all_reduce(torch.ones(1), group=side)
+    train(range(1))
+    probe = probe_state()
+    probe.process.parts.failed.add("progress")
+    probe.process.dispatcher.release_all()
+    dist.destroy_process_group(side)
+    destroyed = time.monotonic_ns()
+    until(lambda: own_page().header["heartbeat_at"] > destroyed + 0.6e9)
+    before = own_page().header["progress_at"]
+    dist.all_reduce(torch.ones(1))
+    until(lambda: own_page().header["progress_at"] > before)
+    return before < destroyed
+
+
+@scenario
 def holders_of_the_groups():
     watch()
     join_group()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections import deque
 from typing import Any, Callable
 
 from . import torch_compat
@@ -27,7 +28,8 @@ class Process:
         self.training_thread = threading.main_thread().ident  # Then whichever steps the optimizer.
         self.has_optimizer = False
         self.optimizers_hidden = False  # While a framework steps them as one.
-        self.backward_passes = 0
+        self.backward_passes = 0  # Once there is an optimizer, most are left uncounted.
+        self.gc_time = deque([0], 1)  # Its one item is the total of the collector's pauses.
         self.data_parallel_size = UNKNOWN  # How many different batches the job takes at a time.
         self.find_model: Callable[[], None] | None = None  # While forward passes may be the steps.
         self.after_first_step: list[tuple[str, Callable[[], None]]] = []  # Each with its part.

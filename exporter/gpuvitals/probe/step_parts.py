@@ -2,8 +2,8 @@
 
 The clock is marked where a part ends, so whatever precedes a backward pass counts as forward, and
 whatever lies between that and the optimizer's end as optimizer. On a GPU the marks are CUDA
-events, because the host runs ahead. A step is marked about twice a second, and the others get its
-shares.
+events, because the host runs ahead. At most two timed steps a second are marked, and the others
+get their shares.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from .cuda.watch import CudaWatch
 from .formats.layout import UNKNOWN
 from .process import Process
 from .torch_compat import backward_pass
+from .totals import TotalsWriter
 
 PARTS = ("forward", "backward", "optimizer")
 UNDECIDED = "undecided"  # It belongs to the next part that ends.
@@ -27,14 +28,18 @@ _MAX_MARKS = 1024
 
 
 class StepParts:
-    def __init__(self, process: Process, timer: Timer, cuda: CudaWatch) -> None:
+    def __init__(
+        self, process: Process, timer: Timer, cuda: CudaWatch, steps: TotalsWriter
+    ) -> None:
         self.marks: list[tuple[str, Mark]] | None = None  # Of the step under way, if it is marked.
         self._activities, self._timer, self._cuda = process.activities, timer, cuda
+        self._steps = steps
         self._clock: HostClock = timer.clock
-        self._unread: list[tuple[str, Mark]] = []
-        self._shares: dict[str, float] = {}
+        self.unread: list[tuple[str, Mark]] = []
+        self._shares: dict[str, float] | None = None  # Until a marked step has been read.
         self._totals: dict[str, int] = {}
-        self.settle_at = self.mark_at = self._trained = self._paused = 0
+        self._shared_out = dict.fromkeys(PARTS, 0)  # The training time that each has had.
+        self.mark_at = self._paused = 0
         for part in PARTS:
             process.signals[part] = functools.partial(self._total, part)
 
@@ -50,30 +55,23 @@ class StepParts:
         # An optimizer may end the step from inside the backward pass.
         self.ended(OTHER if backward_pass() is None else "backward")
         if self.marks is not None and self._paused == self._time_in_pauses():
-            self._unread = self.marks
-            if not self._totals:  # A short job gets its first figures at once.
-                self.settle_at = 0
+            self.unread = self.marks
         self.marks = None
 
     def open_step(self, now: int) -> None:
         """Call after the timer's own `open_step`, which gives marks their times.
 
-        It is needed only from `settle_at` on, and for a timed step from `mark_at` on.
+        It is needed only while marks are `unread`, and for a timed step from `mark_at` on.
         """
-        self.settle_at = now + _MARK_EVERY
-        if self._unread and self._clock is not self._timer.clock:
-            self._unread = []
-        elif self._unread and has_time(self._unread[-1][1]):
-            marks, self._unread = self._unread, []
+        if self.unread and self._clock is not self._timer.clock:
+            self.unread = []
+        elif self.unread and has_time(self.unread[-1][1]):
+            marks, self.unread = self.unread, []
             self._shares = shares([(part, mark.at) for part, mark in marks])
-        trained = self._activities.total("training")
-        elapsed, self._trained = trained - self._trained, trained
-        for part, share in self._shares.items():
-            self._totals[part] = self._totals.get(part, 0) + int(share * elapsed)
         if now >= self.mark_at and self._timer.step is not None:
-            self.mark_at, self._clock = self.settle_at, self._timer.clock
+            self.mark_at, self._clock = now + _MARK_EVERY, self._timer.clock
             # The host's clock says nothing about work on a GPU.
-            if not self._unread and (self._clock.ordinal is not None or self._cuda.ordinal is None):
+            if not self.unread and (self._clock.ordinal is not None or self._cuda.ordinal is None):
                 self._paused = self._time_in_pauses()
                 self.marks = []
                 self.ended(OTHER)
@@ -82,6 +80,12 @@ class StepParts:
         return sum(map(self._activities.total, PAUSES))
 
     def _total(self, part: str) -> int:
+        """The probe's thread asks, so sharing the time out costs the steps nothing."""
+        latest, trained = self._shares, self._steps.training_time
+        if latest is not None:
+            elapsed, self._shared_out[part] = trained - self._shared_out[part], trained
+            if part in latest:
+                self._totals[part] = self._totals.get(part, 0) + int(latest[part] * elapsed)
         return self._totals.get(part, UNKNOWN)
 
 

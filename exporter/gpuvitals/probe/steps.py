@@ -40,12 +40,13 @@ class Steps:
     ) -> None:
         self.optimizers_in_capture: list[int] = []
         self._process, self._page, self._collectives, self._cuda = process, page, collectives, cuda
+        self._timer = collectives.timer
         self._guarded, self._words = process.parts.call, page.words
         self._failed, self._absorb = process.parts.failed, process.parts.absorb
         self._backward_pass = backward_pass_reader()
         self.totals = TotalsWriter(process, page, collectives, cuda)
         self.throughput = Throughput(process)
-        self._parts = StepParts(process, collectives.timer, cuda)
+        self._parts = StepParts(process, collectives.timer, cuda, self.totals)
         self._activities = process.activities
         self._markers = StepMarkers(process.parts)
         self._depth = 0
@@ -81,13 +82,18 @@ class Steps:
 
     def backward_started(self) -> bool:
         """Returns whether `backward_finished` has anything to do for this pass."""
-        if self._process.captures or threading.get_ident() != self._process.training_thread:
+        process = self._process
+        is_training = process.has_optimizer and process.backward_passes
+        if is_training and self._parts.marks is None and self._activities.evaluated is None:
+            return False  # The usual pass tells nothing new.
+        is_nested = self._backward_pass() >= 0  # As under activation checkpointing.
+        if is_nested or process.captures or not process.on_training_thread():
             return False
-        self._process.backward_passes += 1
+        process.backward_passes += 1
         if self._activities.evaluated is not None:
             self._activities.training_goes_on()
         if self._parts.marks is None:
-            return not self._process.has_optimizer
+            return not process.has_optimizer
         self._guarded("step_parts", self._parts.ended, "forward")
         return True
 
@@ -142,7 +148,7 @@ class Steps:
 
     def _end_step(self) -> None:
         now = monotonic_ns()
-        loader_wait, timed = self._page.step_loader_wait, self._collectives.timer.step is not None
+        loader_wait, timed = self._page.step_loader_wait, self._timer.step is not None
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.close_step)
         if self._activities.is_starting:
@@ -165,7 +171,7 @@ class Steps:
         except Exception as error:
             self._absorb("collectives", error)
         parts = self._parts
-        if now >= parts.settle_at or (now >= parts.mark_at and self._collectives.timer.step):
+        if parts.unread or (self._timer.step is not None and now >= parts.mark_at):
             self._guarded("step_parts", parts.open_step, now)
         if "collectives" in failed:
             self._guarded("cleanup", self._process.dispatcher.release_all)
@@ -186,7 +192,7 @@ class Steps:
             # With no collective to say which GPU is the job's, steps would be timed on the host,
             # where a wait for the loader that the GPU's work hides looks like a loss.
             if self._cuda.ordinal is not None and self._page.identity["world_size"] == 1:
-                self._guarded("collectives", self._collectives.timer.follows, self._cuda.ordinal)
+                self._guarded("collectives", self._timer.follows, self._cuda.ordinal)
         self._words[_OWN_COST] += monotonic_ns() - began + _HOOK_COST
 
     def loader_entered(self) -> bool:
@@ -206,7 +212,7 @@ class Steps:
             self._guarded("step_parts", self._parts.ended, UNDECIDED)
         self._phase_before_loader = self._words[_PHASE] or _COMPUTE
         self._words[_PHASE_SINCE], self._words[_PHASE] = monotonic_ns(), _LOADER
-        if self._collectives.timer.step is not None:
+        if self._timer.step is not None:
             open_wait = self._collectives.open_wait
             self._loader_wait = self._guarded("collectives", open_wait, Awaits.LOADER)
         self._in_loader = True  # Last, since an interrupt before here skips `loader_left`.
@@ -218,13 +224,15 @@ class Steps:
         self._batch_in_hand = batches > 0
         wait, self._loader_wait = self._loader_wait, None
         if wait is not None:
-            self._guarded("collectives", self._collectives.timer.close_wait, wait)
+            self._guarded("collectives", self._timer.close_wait, wait)
         if self._parts.marks is not None:
             self._guarded("step_parts", self._parts.ended, OTHER)
-        self._page.count_batches(now - began, now, batches)
+        waited = now - began
+        self._page.count_batches(waited, now, batches)
         if batches and "totals" not in self._failed:
-            self.totals.loader_waits.append(now - began)
-            if len(self.totals.loader_waits) > MAX_UNWRITTEN:
+            unwritten = self.totals.loader_waits
+            unwritten.append(waited)
+            if len(unwritten) > MAX_UNWRITTEN:
                 self._guarded("totals", self.totals.write)
         self._words[_PHASE_SINCE], self._words[_PHASE] = now, self._phase_before_loader
 

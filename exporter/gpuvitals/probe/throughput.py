@@ -11,7 +11,7 @@ from . import torch_compat
 from .formats.layout import UNKNOWN
 from .process import Process
 
-_MAX_DEPTH = 4
+_DEPTHS = (1, 2, 3, 4)  # How far a batch is opened.
 _MAX_COUNT = 2**63 - 1
 
 
@@ -37,8 +37,8 @@ class Throughput:
             self._add("tokens", ids.numel())
         if self._batch_size and "samples" not in self._given:
             # The last batch may be short, and the first dimension need not be the batch's.
-            rows = self._rows(batch)
-            self._add("samples", self._batch_size if rows is None else min(rows, self._batch_size))
+            rows, size = self._rows(batch), self._batch_size
+            self._add("samples", size if rows is None or rows > size else rows)
 
     def _adopt(self, iterator: Any) -> bool:
         """Whether a new iterator is for training. Its settings are read only once."""
@@ -70,7 +70,7 @@ class Throughput:
 
     def _rows(self, batch: Any) -> int | None:
         """Only built-in containers are opened, so that none of the job's code runs."""
-        for _ in range(_MAX_DEPTH):
+        for _ in _DEPTHS:
             kind = type(batch)
             if kind is self._tensor:
                 shape = batch.shape

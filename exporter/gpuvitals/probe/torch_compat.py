@@ -8,7 +8,6 @@ from __future__ import annotations
 import ctypes
 import pickle
 import sys
-from functools import partial
 from operator import methodcaller
 from typing import Any, Callable
 
@@ -225,9 +224,15 @@ def world() -> Any:
     return sys.modules[_C10D_MODULE]._world
 
 
-def world_reader() -> Callable[[], Any]:
-    """The same as `world`, for the hooks of every step, with no Python function to call."""
-    return partial(getattr, sys.modules.get(_C10D_MODULE), "_world")
+def process_group_lister() -> Callable[[], list[Any]]:
+    """Every step asks for the groups, and going through `world` would cost it three times as much.
+
+    It keeps the module and not its table: we outlive the interpreter, and so would the groups.
+    """
+    module = sys.modules.get(_C10D_MODULE)
+    if module is None or not _torch().distributed.is_available():
+        return list
+    return lambda: [*module._pg_backend_config]
 
 
 def default_store() -> Any:

@@ -28,9 +28,9 @@ class TotalsWriter:
     ) -> None:
         self.cpu = CpuWatch(process, page)
         self.loader_waits: deque[int] = deque()  # One for each batch that is not yet written.
+        self.training_time = 0  # Of the steps that are written, without their pauses.
         self._process, self._page, self._cuda = process, page, cuda
         self._collectives = collectives
-        self._read_gc = process.signals.get("gc", int)
         self._unwritten: deque[tuple[int, ...]] = deque()
         self._ended_at = 0
         self._before = (0, 0, 0, 0)
@@ -50,7 +50,7 @@ class TotalsWriter:
                 number,
                 now,
                 loader_wait,
-                self._read_gc(),
+                process.gc_time[0],
                 UNKNOWN if cpu_wait is None else cpu_wait,
                 activities.compiling,
                 activities.paused,
@@ -83,16 +83,12 @@ class TotalsWriter:
         self._collectives.shapes.step_ended(number, *shape)
         began, gc_before, compiling_before, paused_before = self._before
         self._before = (now, gc, compiling, paused)
-        if began:  # The first step has no start.
-            self._page.record_step(now - began, loader_wait)
-            self._page.add_totals(
-                number,
-                now - began,
-                loader_wait,
-                gc - gc_before,
-                cpu_wait,
-                compiling - compiling_before,
-                paused - paused_before,
-                retries,
-                flags,
-            )
+        if not began:  # The first step has no start.
+            return
+        length = now - began
+        compiling, paused = compiling - compiling_before, paused - paused_before
+        self._page.record_step(length, loader_wait)
+        self._page.add_totals(
+            number, length, loader_wait, gc - gc_before, cpu_wait, compiling, paused, retries, flags
+        )
+        self.training_time += max(length - compiling - paused, 0)

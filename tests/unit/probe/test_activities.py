@@ -102,6 +102,13 @@ def test_a_step_is_split_into_forward_backward_and_optimizer(jobs, name):
     assert sum(signals[part] for part in took.keys() - {"loader"}) < signals["training"] - 0.24e9
 
 
+def test_the_parts_cover_every_step_to_the_last_but_no_pause(jobs):
+    page = page_of(jobs["parts_of_unmarked_steps"])
+    in_parts = sum(page.signals[part] for part in ("forward", "backward", "optimizer"))
+    trained = page.series("step")["sum"] - page.signals["checkpoint"]
+    assert 0.9 * trained < in_parts <= trained
+
+
 @pytest.mark.parametrize(
     ("name", "steps", "samples", "tokens"),
     [

@@ -15,7 +15,7 @@ def test_a_write_returns_at_once_while_another_thread_is_stopped_inside_one():
         recorded.append(wait)
 
     page = SimpleNamespace(loader_wait=SimpleNamespace(record=record))
-    totals = TotalsWriter(SimpleNamespace(signals={}), page, None, None)
+    totals = TotalsWriter(SimpleNamespace(), page, None, None)
     totals.loader_waits.extend([1, 2])
     stopped = threading.Thread(target=totals.write)
     stopped.start()

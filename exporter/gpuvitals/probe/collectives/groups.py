@@ -101,14 +101,13 @@ class Group:
 
 
 class Groups:
-    def __init__(self, torch: Any, page: PageWriter) -> None:
+    def __init__(self, page: PageWriter) -> None:
         self.placed: dict[int, Group] = {}
         self.all_count_themselves = True
         # During a graph capture: the groups that were seen to send or receive in it.
         self.captured: dict[Group, int] | None = None
         self._page = page
-        self._available: bool = torch.distributed.is_available()
-        self._world = torch_compat.world_reader()
+        self.listed = torch_compat.process_group_lister()
         self._known: dict[int, tuple[Group, Group]] = {}  # For CPU and for CUDA tensors.
         self._slots: dict[tuple[str, str, int], int] = {}
         self._lock = threading.RLock()  # Taken only when a group is new.
@@ -122,8 +121,7 @@ class Groups:
     def refresh(self) -> int:
         """Updates every group's ENQUEUED, and returns their sum."""
         total = 0
-        # Every step comes here, so this does not call `listed`.
-        for process_group in list(self._world().pg_backend_config) if self._available else ():
+        for process_group in self.listed():
             pair = self._known.get(id(process_group))
             if pair is None or pair[0].process_group() is not process_group:
                 pair = self._learn(process_group)
@@ -150,10 +148,6 @@ class Groups:
                 self.place(group)
         self.captured = None
         return {group: count for group, count in captured.items() if group.slot != UNKNOWN}
-
-    def listed(self) -> list[Any]:
-        """Never keep torch's own table: we outlive the interpreter, and so would its groups."""
-        return list(torch_compat.world().pg_backend_config) if self._available else []
 
     def place(self, group: Group) -> None:
         process_group = group.process_group()

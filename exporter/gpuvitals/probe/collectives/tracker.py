@@ -36,7 +36,7 @@ class Collectives:
         self, process: Process, page: PageWriter, guard: CaptureGuard, buckets: Buckets
     ) -> None:
         self.page = page
-        self.groups = Groups(process.torch, page)
+        self.groups = Groups(page)
         self.timer = Timer(process, page, guard, buckets)
         self.futures = Futures(process.parts, self.groups)
         self.shapes = StepShapes()

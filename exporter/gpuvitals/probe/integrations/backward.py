@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ..patching import Function
-from ..torch_compat import backward_pass_reader
 from .base import Integration
 
 
@@ -18,12 +17,11 @@ class BackwardIntegration(Integration):
 
     def _noting(self, original: Function) -> Function:
         recorder, parts = self.recorder, self.recorder.process.parts
-        backward_pass, failed = backward_pass_reader(), parts.failed
+        failed = parts.failed
 
         def backward(*args: Any, **kwargs: Any) -> Any:
             session = recorder.session or recorder.active()
-            # Activation checkpointing starts one pass inside another.
-            if session is None or backward_pass() >= 0 or "backward" in failed:
+            if session is None or "backward" in failed:
                 return original(*args, **kwargs)
             counts = False
             try:

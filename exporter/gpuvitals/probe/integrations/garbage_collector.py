@@ -24,7 +24,8 @@ class GarbageCollectorIntegration(Integration):
     part = "gc"
 
     def install(self, module: Any) -> None:
-        started_at, self._total, self._inherited = deque([monotonic_ns()], 1), deque([0], 1), [0]
+        self._total, self._inherited = self.recorder.process.gc_time, [0]
+        started_at = deque([monotonic_ns()], 1)
         clock = iter(monotonic_ns, None)
         pauses = map(operator.sub, clock, _firsts(started_at))
 

@@ -207,6 +207,20 @@ def parts_in_a_closure():
 
 
 @scenario
+def parts_of_unmarked_steps():
+    """Only the second step is marked. A later one holds a checkpoint, and idling ends the job."""
+    step_parts._MARK_EVERY = 10**12
+    loop = Loop()
+    loop.step()
+    for number in range(5):
+        if number == 2:
+            torch.save(SlowToSave(), "model.pt")
+        time.sleep(0.05)
+        loop.step()
+    time.sleep(PAUSE)
+
+
+@scenario
 def batches():
     loop = Loop()
     texts = [{"input_ids": torch.zeros(5), "text": "a secret"}] * 10

@@ -130,8 +130,13 @@ def test_issuing_a_collective_is_progress_also_where_it_is_not_intercepted(jobs)
     assert jobs["collective_out_of_sight"].result is None
 
 
-def test_a_collective_is_still_progress_after_a_destroyed_group_has_taken_its_count_along(jobs):
+def test_a_collective_is_still_progress_after_a_group_is_destroyed(jobs):
     assert jobs["collective_out_of_sight_after_a_group_is_destroyed"].result is True
+
+
+def test_a_step_counts_its_own_collectives_while_groups_come_and_go(jobs):
+    rows = jobs["steps_around_groups_that_come_and_go"].page.identity["shapes"]["rows"]
+    assert {collectives: steps for _, _, collectives, steps, _ in rows} == {3: 7, 0: 2}
 
 
 def test_the_probe_does_not_keep_process_groups_from_being_destroyed_at_exit(jobs):

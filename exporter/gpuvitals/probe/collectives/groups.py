@@ -108,25 +108,32 @@ class Groups:
         self.captured: dict[Group, int] | None = None
         self._page = page
         self.listed = torch_compat.process_group_lister()
-        self._known: dict[int, tuple[Group, Group]] = {}  # For CPU and for CUDA tensors.
+        self._known: dict[int, tuple[Group, ...]] = {}  # One backend, or the CPU's and CUDA's.
         self._slots: dict[tuple[str, str, int], int] = {}
         self._lock = threading.RLock()  # Taken only when a group is new.
 
     def find(self, process_group: Any, on_gpu: bool) -> Group | None:
-        pair = self._known.get(id(process_group))
-        if pair is None or pair[0].process_group() is not process_group:
-            pair = self._learn(process_group)
-        return pair[on_gpu] if pair else None
+        groups = self._known.get(id(process_group))
+        if groups is None or groups[0].process_group() is not process_group:
+            groups = self._learn(process_group)
+        return groups[-1 if on_gpu else 0] if groups else None
 
     def refresh(self) -> int:
-        """Updates every group's ENQUEUED, and returns their sum."""
+        """Updates every group's ENQUEUED, and returns their sum.
+
+        A destroyed group stays in the sum, unless it had found no room on the page.
+        """
         total = 0
         for process_group in self.listed():
-            pair = self._known.get(id(process_group))
-            if pair is None or pair[0].process_group() is not process_group:
-                pair = self._learn(process_group)
-            if pair is not None:
-                total += pair[0].refresh() + (0 if pair[1] is pair[0] else pair[1].refresh())
+            groups = self._known.get(id(process_group))
+            if groups is None or groups[0].process_group() is not process_group:
+                groups = self._learn(process_group)
+            for group in groups:
+                enqueued = group.refresh()
+                if group.slot == UNKNOWN:
+                    total += enqueued
+        for row in self._page.groups:
+            total += row[_ENQUEUED]
         return total
 
     def capture_began(self) -> None:
@@ -137,7 +144,7 @@ class Groups:
         """The collectives of each group that went into the graph. None of them has run yet."""
         self.refresh()  # Learns of any group that is new.
         captured = self.captured or {}
-        for group in {group for pair in self._known.values() for group in pair}:
+        for group in {group for groups in self._known.values() for group in groups}:
             native = group.native_number() if group.counts_itself else 0
             if native and (count := native + group.offset - group.row[_ENQUEUED]) > 0:
                 group.offset -= count
@@ -167,24 +174,24 @@ class Groups:
                 group.offset += group.row[_ENQUEUED]
             group.slot = slot
 
-    def _learn(self, process_group: Any) -> tuple[Group, Group] | None:
-        """None for a group that torch.distributed does not list, whose ranks are unknown."""
+    def _learn(self, process_group: Any) -> tuple[Group, ...]:
+        """Empty for a group that torch.distributed does not list, whose ranks are unknown."""
         world = torch_compat.world()
         config = world.pg_backend_config.get(process_group)
         if config is None or process_group not in world.pg_group_ranks:
             self._page.words[Header.DROPPED] += config is None
-            return None
+            return ()
         backends = dict(item.rpartition(":")[::2] for item in config.split(","))
         anywhere = next(iter(backends.values()))
         cpu, cuda = backends.get("cpu", anywhere), backends.get("cuda", anywhere)
         with self._lock:
             self._known = {k: p for k, p in self._known.items() if p[0].process_group() is not None}
             if cpu == cuda:
-                pair = (Group(self, process_group, cpu, None),) * 2
+                groups: tuple[Group, ...] = (Group(self, process_group, cpu, None),)
             else:
-                pair = (
+                groups = (
                     Group(self, process_group, cpu, "cpu"),
                     Group(self, process_group, cuda, "cuda"),
                 )
-                pair[0].name += f":{cpu}"
-            return self._known.setdefault(id(process_group), (pair[0], pair[1]))
+                groups[0].name += f":{cpu}"
+            return self._known.setdefault(id(process_group), groups)

@@ -107,7 +107,8 @@ class Sampling:
             if step % REVIEW_EVERY == 1:
                 steps, collectives, then, spent = self._reviewed
                 self._reviewed = (step - 1, collectives_so_far, now, spent_so_far)
-                if collectives_so_far >= collectives:  # A destroyed group takes its count along.
+                # The count falls when a group that had no room on the page is destroyed.
+                if collectives_so_far >= collectives:
                     self._issued = collectives_so_far - collectives
                 self._review(step, step - 1 - steps, self._issued, now - then, spent_so_far - spent)
         if self._plan[0] != self.stride or step > self._plan[1]:

@@ -13,7 +13,7 @@ class StepShapes:
     def step_ended(self, number: int, batches: int, forward: int, collectives: int) -> None:
         """The last three are totals since the start."""
         before, self._totals = self._totals, (batches, forward, collectives)
-        issued = collectives - before[2]  # The total falls when the job destroys a group.
+        issued = collectives - before[2]  # The total can fall, as `Groups.refresh` says.
         shape = (batches - before[0], forward - before[1], issued if issued > 0 else 0)
         known = self._shapes.get(shape)
         if number > 1 and (known or len(self._shapes) < MAX_STEP_SHAPES):  # The first has no start.

@@ -23,6 +23,7 @@ from gpuvitals.probe import watch
 from gpuvitals.probe.collectives import sampling
 from tests.support.scenario_runner import (
     attachment,
+    folder,
     join_group,
     main,
     own_page,
@@ -296,6 +297,24 @@ def collective_out_of_sight_after_a_group_is_destroyed():
     dist.all_reduce(torch.ones(1))
     until(lambda: own_page().header["progress_at"] > before)
     return before < destroyed
+
+
+@scenario
+def steps_around_groups_that_come_and_go():
+    """Each step has three collectives, but for one while there is no group."""
+    watch()
+    optimizer = tiny_optimizer()
+    for attempt in range(2):
+        dist.init_process_group("gloo", f"file://{folder()}/s{attempt}", rank=0, world_size=1)
+        side = dist.new_group()
+        for step in range(4):
+            for _ in range(3):
+                dist.all_reduce(torch.ones(1), group=side if step < 2 else None)
+            if step == 2:
+                dist.destroy_process_group(side)
+            optimizer.step()
+        dist.destroy_process_group()
+        optimizer.step()
 
 
 @scenario

@@ -3,7 +3,9 @@
     python -m benchmarks.probe_overhead [--device emulated|cuda] [--ranks 2] [--only ddp]
 
 Step time is compared in pairs of jobs, one with the probe and one without. The two take their
-steps in turns, so that both meet the same background load.
+steps in turns, so that both meet the same background load. A shared machine's speed changes within
+a step of many collectives, so the jobs also change turns inside such a step. Any bias in taking
+turns then counts many times. `--control` shows it, by leaving the probe out of both jobs.
 
 A long stride would leave too few timed steps to measure, so here one step in eight is timed. That
 gives the cost of an ordinary step, and what timing one adds. The second is then spread over the
@@ -65,6 +67,7 @@ CYCLE = 8  # The last step of each is timed.
 # A timed step is prepared in the step before it, and read in the one after.
 AROUND_A_TIMED_STEP = (CYCLE - 1, 0, 1)
 WARM_UP_STEPS = CYCLE + 1
+COLLECTIVES_IN_A_TURN = 20
 
 
 class CyclicSampling:
@@ -75,7 +78,7 @@ class CyclicSampling:
     """
 
     def __init__(self):
-        self.paused_nanoseconds, self.stride = 0, 1
+        self.paused_nanoseconds, self.stride = 0, CYCLE
 
     def install(self):
         probes_choice = sampling.Sampling.times
@@ -122,13 +125,19 @@ def forked(*jobs, ranks=1):
     return [found[index] for index in range(len(jobs))]
 
 
-def own_cost(folder):
-    pages = list(Path(folder).glob(f"*-{os.getpid()}-*.page"))
-    return array.array("q", pages[0].read_bytes()[:256])[Header.OWN_COST] / 1e9 if pages else 0
+def own_cost_reader(folder):
+    """A job without a page reads zeros. Unequal work between turns would bias the comparison."""
+    page = next(Path(folder).glob(f"*-{os.getpid()}-*.page"), "/dev/zero")
+    descriptor = os.open(page, os.O_RDONLY)
+    return lambda: array.array("q", os.pread(descriptor, 256, 0))[Header.OWN_COST] / 1e9
 
 
-def training_steps(rank, folder, options, collectives, work):
-    """Yields after each step. A unit of work is 1 ms of sleep, or a real GPU's matrix product."""
+def turns_in_a_step(collectives):
+    return collectives // COLLECTIVES_IN_A_TURN + 1
+
+
+def training_turns(rank, folder, options, collectives, work):
+    """Yields after each turn. A unit of work is 1 ms of sleep, or a real GPU's matrix product."""
     on_gpu = options.device != "cpu"
     device = torch.device("cuda", rank) if on_gpu else torch.device("cpu")
     if on_gpu:
@@ -141,8 +150,12 @@ def training_steps(rank, folder, options, collectives, work):
     small = torch.zeros(16, device=device)
     for batch in DataLoader(torch.ones(1, 64).expand(10**6, 64), batch_size=4):
         loss = model(batch.to(device)).sum()
-        for _ in range(collectives):
+        for number in range(1, collectives + 1):
             dist.all_reduce(small)
+            if number % COLLECTIVES_IN_A_TURN == 0:
+                if on_gpu:  # Otherwise the GPU would finish this turn's work off the clock.
+                    torch.cuda.synchronize()
+                yield
         if options.device == "cuda":
             for _ in range(work):
                 matrix @ matrix
@@ -160,27 +173,29 @@ def timed_run(options, workload, work, probed, turns, rank, folder):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[rank % len(cores)]})
     cycle = CyclicSampling()
-    if probed:
+    if probed and not options.control:
         cycle.install()
         probe.watch()
-    steps = training_steps(rank, folder, options, workload.small_collectives, work)
-    for _ in range(WARM_UP_STEPS):
-        next(steps)
-    seconds, estimates = {}, {}
+    job = training_turns(rank, folder, options, workload.small_collectives, work)
+    each_step = turns_in_a_step(workload.small_collectives)
+    for _ in range(WARM_UP_STEPS * each_step):
+        next(job)
+    seconds, estimates = collections.defaultdict(float), collections.defaultdict(float)
+    own_cost = own_cost_reader(folder)
     order, ended = random.Random(0), time.monotonic_ns()
     for number in range(WARM_UP_STEPS + 1, WARM_UP_STEPS + 1 + workload.steps):
-        for turn in order.sample((False, True), 2):
-            estimate = own_cost(folder)
+        for turn in [turn for _ in range(each_step) for turn in order.sample((False, True), 2)]:
+            estimate = own_cost()
             turns.wait()
             if turn == probed:
                 began = time.monotonic_ns()
                 cycle.paused_nanoseconds += began - ended
-                next(steps)
+                next(job)
                 ended = time.monotonic_ns()
-                seconds[number] = (ended - began) / 1e9
+                seconds[number] += (ended - began) / 1e9
             turns.wait()  # The bookkeeping falls into neither job's turn.
             if turn == probed:
-                estimates[number] = own_cost(folder) - estimate
+                estimates[number] += own_cost() - estimate
     dist.barrier()
     return Run(seconds, estimates, cycle.stride)
 
@@ -285,11 +300,11 @@ def interpreter_cost():
 
 def memory_growth(options, rank, folder):
     probe.watch()
-    steps = training_steps(rank, folder, options, 20, 0)
+    job = training_turns(rank, folder, options, 20, 0)
     sizes = []
-    for count in (2000, 10_000):
-        for _ in range(count):
-            next(steps)
+    for steps in (2000, 10_000):
+        for _ in range(steps * turns_in_a_step(20)):
+            next(job)
         sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
     return sizes[1] - sizes[0]
 
@@ -324,6 +339,7 @@ def main():
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--pairs", type=int, help="by default, three minutes' worth")
     parser.add_argument("--only", choices=("fixed", *WORKLOADS))
+    parser.add_argument("--control", action="store_true", help="probe neither job of a pair")
     parser.add_argument("--on-emulator", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.pairs is not None and options.pairs < 2:

@@ -30,7 +30,7 @@ def _seconds_in(slot: str, help_text: str) -> RankSignal:
     )
 
 
-_FROM_MARKED_STEPS = " It is scaled up from about two steps a second, on the GPU's clock if any."
+_FROM_MARKED_STEPS = " It is scaled up from at most two steps a second, on the GPU's clock if any."
 
 SIGNALS = (
     RankSignal(

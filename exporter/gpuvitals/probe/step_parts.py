@@ -25,6 +25,7 @@ OTHER = "other"
 
 _MARK_EVERY = 500_000_000
 _MAX_MARKS = 1024
+_DEPENDS_ON = ("step_parts", "collectives", "totals")  # Parts of the probe.
 
 
 class StepParts:
@@ -33,7 +34,7 @@ class StepParts:
     ) -> None:
         self.marks: list[tuple[str, Mark]] | None = None  # Of the step under way, if it is marked.
         self._activities, self._timer, self._cuda = process.activities, timer, cuda
-        self._steps = steps
+        self._steps, self._failed = steps, process.parts.failed
         self._clock: HostClock = timer.clock
         self.unread: list[tuple[str, Mark]] = []
         self._shares: dict[str, float] | None = None  # Until a marked step has been read.
@@ -81,6 +82,8 @@ class StepParts:
 
     def _total(self, part: str) -> int:
         """The probe's thread asks, so sharing the time out costs the steps nothing."""
+        if not self._failed.isdisjoint(_DEPENDS_ON):
+            return UNKNOWN
         latest, trained = self._shares, self._steps.training_time
         if latest is not None:
             elapsed, self._shared_out[part] = trained - self._shared_out[part], trained

@@ -171,10 +171,10 @@ class Steps:
         except Exception as error:
             self._absorb("collectives", error)
         parts = self._parts
-        if parts.unread or (self._timer.step is not None and now >= parts.mark_at):
-            self._guarded("step_parts", parts.open_step, now)
         if "collectives" in failed:
             self._guarded("cleanup", self._process.dispatcher.release_all)
+        elif parts.unread or (self._timer.step is not None and now >= parts.mark_at):
+            self._guarded("step_parts", parts.open_step, now)
         if now >= self._cuda.due_at:
             self.upkeep(now)
         else:

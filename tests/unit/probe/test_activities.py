@@ -109,6 +109,17 @@ def test_the_parts_cover_every_step_to_the_last_but_no_pause(jobs):
     assert 0.9 * trained < in_parts <= trained
 
 
+def test_a_pass_inside_a_backward_pass_does_not_end_the_forward_pass_again(jobs):
+    assert page_of(jobs["parts_with_a_pass_inside_a_pass"]).signals["backward"] > 1.8 * PAUSE * 1e9
+
+
+@pytest.mark.parametrize("part", ["step_parts", "collectives", "totals"])
+def test_the_parts_are_absent_once_what_measures_them_has_failed(jobs, part):
+    job = jobs[f"parts_without_{part}"]
+    assert (job.codes, list(job.page.failed_parts())) == ([0], [part])
+    assert {job.page.signals[name] for name in ("forward", "backward", "optimizer")} == {UNKNOWN}
+
+
 @pytest.mark.parametrize(
     ("name", "steps", "samples", "tokens"),
     [

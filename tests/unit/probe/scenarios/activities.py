@@ -10,11 +10,12 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
+from torch.utils.checkpoint import checkpoint as recompute
 from torch.utils.data import DataLoader
 
 import gpuvitals
 from gpuvitals.probe import step_parts, watch
-from tests.support.scenario_runner import join_group, main, own_page, probe_state, scenario
+from tests.support.scenario_runner import join_group, main, own_page, probe_state, scenario, until
 
 PAUSE = 0.2
 
@@ -218,6 +219,42 @@ def parts_of_unmarked_steps():
         time.sleep(0.05)
         loop.step()
     time.sleep(PAUSE)
+
+
+@scenario
+def parts_with_a_pass_inside_a_pass():
+    """Autograd reaches the slow hook before it starts the inner pass."""
+    loop = Loop()
+    for _ in range(3):
+        batch = torch.rand(3, 2, requires_grad=True)
+        loss = recompute(loop.model, batch, use_reentrant=True).sum()
+        loss.register_hook(lambda _: time.sleep(PAUSE))
+        loss.backward()
+        loop.optimizer.step()
+
+
+def parts_after_a_failure_of(part):
+    loop, process = Loop(), probe_state().process
+    for _ in range(3):
+        loop.step()
+    until(lambda: own_page().signals["backward"] > 0)
+    process.parts.fail(part, RuntimeError("a bug"))
+    loop.step()
+
+
+@scenario
+def parts_without_step_parts():
+    parts_after_a_failure_of("step_parts")
+
+
+@scenario
+def parts_without_collectives():
+    parts_after_a_failure_of("collectives")
+
+
+@scenario
+def parts_without_totals():
+    parts_after_a_failure_of("totals")
 
 
 @scenario

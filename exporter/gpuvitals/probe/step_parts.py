@@ -9,6 +9,7 @@ get their shares.
 from __future__ import annotations
 
 import functools
+from typing import Callable
 
 from .activities import PAUSES
 from .collectives.clocks import HostClock, Mark, has_time
@@ -17,7 +18,6 @@ from .cuda.watch import CudaWatch
 from .formats.layout import UNKNOWN
 from .process import Process
 from .torch_compat import backward_pass
-from .totals import TotalsWriter
 
 PARTS = ("forward", "backward", "optimizer")
 UNDECIDED = "undecided"  # It belongs to the next part that ends.
@@ -30,11 +30,11 @@ _DEPENDS_ON = ("step_parts", "collectives", "totals")  # Parts of the probe.
 
 class StepParts:
     def __init__(
-        self, process: Process, timer: Timer, cuda: CudaWatch, steps: TotalsWriter
+        self, process: Process, timer: Timer, cuda: CudaWatch, training_time: Callable[[], int]
     ) -> None:
         self.marks: list[tuple[str, Mark]] | None = None  # Of the step under way, if it is marked.
         self._activities, self._timer, self._cuda = process.activities, timer, cuda
-        self._steps, self._failed = steps, process.parts.failed
+        self._training_time, self._failed = training_time, process.parts.failed
         self._clock: HostClock = timer.clock
         self.unread: list[tuple[str, Mark]] = []
         self._shares: dict[str, float] | None = None  # Until a marked step has been read.
@@ -84,7 +84,7 @@ class StepParts:
         """The probe's thread asks, so sharing the time out costs the steps nothing."""
         if not self._failed.isdisjoint(_DEPENDS_ON):
             return UNKNOWN
-        latest, trained = self._shares, self._steps.training_time
+        latest, trained = self._shares, self._training_time()
         if latest is not None:
             elapsed, self._shared_out[part] = trained - self._shared_out[part], trained
             if part in latest:

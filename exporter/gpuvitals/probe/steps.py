@@ -46,7 +46,7 @@ class Steps:
         self._backward_pass = backward_pass_reader()
         self.totals = TotalsWriter(process, page, collectives, cuda)
         self.throughput = Throughput(process)
-        self._parts = StepParts(process, collectives.timer, cuda, self.totals)
+        self._parts = StepParts(process, self._timer, cuda, lambda: self.totals.training_time)
         self._activities = process.activities
         self._markers = StepMarkers(process.parts)
         self._depth = 0

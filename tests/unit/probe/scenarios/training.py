@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import warnings
 
 import torch
@@ -28,9 +29,10 @@ def batches(count=STEPS):
 def train(model, loss_of=None):
     optimizer = torch.optim.Adam(model.parameters())
     losses = []
-    for batch in batches():
+    for step, batch in enumerate(batches()):
         loss = loss_of(batch) if loss_of else model(batch).square().mean()
         optimizer.zero_grad()
+        time.sleep(0.05 * ((step + RANK) % 2))  # So that each rank has to wait in some step.
         loss.backward()
         optimizer.step()
         losses.append(loss.item().hex())

@@ -9,6 +9,7 @@ get their shares.
 from __future__ import annotations
 
 import functools
+from collections import deque
 from typing import Callable
 
 from .activities import PAUSES
@@ -37,10 +38,11 @@ class StepParts:
         self._training_time, self._failed = training_time, process.parts.failed
         self._clock: HostClock = timer.clock
         self.unread: list[tuple[str, Mark]] = []
-        self._shares: dict[str, float] | None = None  # Until a marked step has been read.
+        # The shares of marked steps, each with the training time up to which it applies.
+        self._measured: deque[tuple[dict[str, float], int]] = deque(maxlen=_MAX_MARKS)
+        self._shares: dict[str, float] | None = None  # The latest, which apply from there on.
         self._totals: dict[str, int] = {}
-        self._shared_out = dict.fromkeys(PARTS, 0)  # The training time that each has had.
-        self.mark_at = self._paused = 0
+        self.mark_at = self._paused = self._shared_out = 0
         for part in PARTS:
             process.signals[part] = functools.partial(self._total, part)
 
@@ -68,7 +70,8 @@ class StepParts:
             self.unread = []
         elif self.unread and has_time(self.unread[-1][1]):
             marks, self.unread = self.unread, []
-            self._shares = shares([(part, mark.at) for part, mark in marks])
+            measured = shares([(part, mark.at) for part, mark in marks])
+            self._measured.append((measured, self._training_time()))
         if now >= self.mark_at and self._timer.step is not None:
             self.mark_at, self._clock = now + _MARK_EVERY, self._timer.clock
             # The host's clock says nothing about work on a GPU.
@@ -84,12 +87,18 @@ class StepParts:
         """The probe's thread asks, so sharing the time out costs the steps nothing."""
         if not self._failed.isdisjoint(_DEPENDS_ON):
             return UNKNOWN
-        latest, trained = self._shares, self._training_time()
-        if latest is not None:
-            elapsed, self._shared_out[part] = trained - self._shared_out[part], trained
-            if part in latest:
-                self._totals[part] = self._totals.get(part, 0) + int(latest[part] * elapsed)
+        while self._measured:
+            self._shares, until = self._measured.popleft()
+            self._share_out(self._shares, until)
+        if self._shares is not None:
+            self._share_out(self._shares, self._training_time())
         return self._totals.get(part, UNKNOWN)
+
+    def _share_out(self, by_part: dict[str, float], until: int) -> None:
+        elapsed = max(until - self._shared_out, 0)
+        self._shared_out += elapsed
+        for part, share in by_part.items():
+            self._totals[part] = self._totals.get(part, 0) + int(share * elapsed)
 
 
 def shares(marks: list[tuple[str, int]]) -> dict[str, float]:

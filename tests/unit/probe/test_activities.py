@@ -109,6 +109,11 @@ def test_the_parts_cover_every_step_to_the_last_but_no_pause(jobs):
     assert 0.9 * trained < in_parts <= trained
 
 
+def test_each_marked_step_counts_with_its_own_shares(jobs):
+    signals = page_of(jobs["parts_that_change_between_heartbeats"]).signals
+    assert min(signals["forward"], signals["optimizer"]) > 0.8 * PAUSE * 1e9
+
+
 def test_a_pass_inside_a_backward_pass_does_not_end_the_forward_pass_again(jobs):
     assert page_of(jobs["parts_with_a_pass_inside_a_pass"]).signals["backward"] > 1.8 * PAUSE * 1e9
 

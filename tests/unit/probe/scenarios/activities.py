@@ -222,6 +222,19 @@ def parts_of_unmarked_steps():
 
 
 @scenario
+def parts_that_change_between_heartbeats():
+    """The first step spends its time in the forward pass, and the second in the optimizer."""
+    step_parts._MARK_EVERY = 0
+    loop = Loop()
+    loop.step()
+    for before, after in ((PAUSE, 0), (0, PAUSE)):
+        time.sleep(before)
+        loop.model(torch.rand(3, 2)).sum().backward()
+        time.sleep(after)
+        loop.optimizer.step()
+
+
+@scenario
 def parts_with_a_pass_inside_a_pass():
     """Autograd reaches the slow hook before it starts the inner pass."""
     loop = Loop()

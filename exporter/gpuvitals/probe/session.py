@@ -35,7 +35,8 @@ _STALLED_AFTER = 500_000_000
 _STACK_EVERY = 1_000_000_000
 _BEAT = int(HEARTBEAT_SECONDS * 1e9)
 _FULL_BEAT_EVERY = 900_000_000  # While the job makes progress. Otherwise every beat is full.
-_OWN_COST = int(Header.OWN_COST)
+_LONG_BLOCKED = 1_500_000_000
+_OWN_COST, _BLOCKED_SINCE = int(Header.OWN_COST), int(Header.BLOCKED_SINCE)
 _PROGRESS_AT, _STEPS = int(Header.PROGRESS_AT), int(Header.STEPS)
 
 
@@ -126,7 +127,9 @@ class Session:
             if now - words[_PROGRESS_AT] >= _BEAT:
                 issued = self._note_issued(issued, now)
             is_moving = now - words[_PROGRESS_AT] < _BEAT and self._stack_at is None
-            if is_moving and now < full_at and steps:
+            # A death while the rank seems blocked reads as a timeout. Only a full beat clears that.
+            seems_blocked = 0 < words[_BLOCKED_SINCE] < now - _LONG_BLOCKED
+            if is_moving and now < full_at and steps and not seems_blocked:
                 self.parts.call("end_signals", end_signals.note_received, self.page)
                 continue
             full_at = now + _FULL_BEAT_EVERY

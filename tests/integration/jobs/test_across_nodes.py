@@ -153,7 +153,7 @@ class TestByEnvironment:
         eventually(lambda: three_nodes.local(0)["verdict"]["state"] != "hung")
         # A rank that dies before the job has moved again has ended during this hang.
         stood_at = max(rank["steps"] for rank in job["ranks"])
-        eventually(lambda: min(r["steps"] for r in three_nodes.whole(0)["ranks"]) > stood_at + 10)
+        eventually(lambda: min(r["steps"] for r in three_nodes.whole(0)["ranks"]) > stood_at + 40)
 
     def test_rank_0_is_diagnosed_when_killed_and_after_its_exporter_goes(self, three_nodes):
         os.kill(three_nodes.local(0)["ranks"][0]["pid"], signal.SIGKILL)

@@ -114,6 +114,10 @@ def test_each_marked_step_counts_with_its_own_shares(jobs):
     assert min(signals["forward"], signals["optimizer"]) > 0.8 * PAUSE * 1e9
 
 
+def test_a_rank_that_moves_again_does_not_stay_blocked_until_a_full_beat_is_due(jobs):
+    assert jobs["moving_again_after_a_stall"].result == 0
+
+
 def test_a_pass_inside_a_backward_pass_does_not_end_the_forward_pass_again(jobs):
     assert page_of(jobs["parts_with_a_pass_inside_a_pass"]).signals["backward"] > 1.8 * PAUSE * 1e9
 

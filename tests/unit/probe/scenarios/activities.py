@@ -14,7 +14,8 @@ from torch.utils.checkpoint import checkpoint as recompute
 from torch.utils.data import DataLoader
 
 import gpuvitals
-from gpuvitals.probe import step_parts, watch
+from gpuvitals.probe import session, step_parts, watch
+from gpuvitals.probe.formats.layout import Header
 from tests.support.scenario_runner import join_group, main, own_page, probe_state, scenario, until
 
 PAUSE = 0.2
@@ -224,7 +225,7 @@ def parts_of_unmarked_steps():
 @scenario
 def parts_that_change_between_heartbeats():
     """The first step spends its time in the forward pass, and the second in the optimizer."""
-    step_parts._MARK_EVERY = 0
+    step_parts._MARK_EVERY, session.HEARTBEAT_SECONDS = 0, 60
     loop = Loop()
     loop.step()
     for before, after in ((PAUSE, 0), (0, PAUSE)):
@@ -268,6 +269,23 @@ def parts_without_collectives():
 @scenario
 def parts_without_totals():
     parts_after_a_failure_of("totals")
+
+
+@scenario
+def moving_again_after_a_stall():
+    """The last full beat has seen the stall, and no other is due."""
+    session._FULL_BEAT_EVERY, session._BEAT = 10**12, 10**12
+    loop = Loop()
+    join_group()
+    dist.all_reduce(torch.ones(1))
+    loop.step()
+    until(lambda: own_page().signals["training"] > 0, loop.step)
+    words = probe_state().session.page.words
+    words[Header.BLOCKED_SINCE] = time.monotonic_ns() - 4 * 10**9
+    deadline = time.monotonic() + 5
+    while words[Header.BLOCKED_SINCE] and time.monotonic() < deadline:
+        loop.step()
+    return words[Header.BLOCKED_SINCE]
 
 
 @scenario

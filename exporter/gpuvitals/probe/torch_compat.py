@@ -225,7 +225,7 @@ def world() -> Any:
 
 
 def process_group_lister() -> Callable[[], list[Any]]:
-    """Every step asks for the groups, and going through `world` would cost it three times as much.
+    """Every step asks for the groups, so this goes around the Python calls of `world`.
 
     It keeps the module and not its table: we outlive the interpreter, and so would the groups.
     """
